@@ -1,0 +1,86 @@
+"""Tiny random models, and plain transformers as the oracle for the tree."""
+
+import copy
+
+import numpy as np
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from trunktune.tree.merge import Example
+from trunktune.tree.probe import enable_trees
+
+VOCABULARY = 61
+SHAPE = {
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+}
+MIXED_LAYERS = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
+TREE_MODELS = {
+    "llama": SHAPE,
+    "mistral": SHAPE | {"sliding_window": 5},
+    "qwen3": SHAPE,
+    "gemma2": SHAPE | MIXED_LAYERS | {"attn_logit_softcapping": 0.5, "query_pre_attn_scalar": 4},
+    "gemma3_text": SHAPE | MIXED_LAYERS,
+    "phi3": SHAPE,
+    "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4}
+    | {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0},
+}
+ROW_MODELS = {
+    "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
+    "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
+    "lfm2": SHAPE | {"layer_types": ["conv", "full_attention"]},
+}
+
+
+def tiny_model(family="llama", seed=0, **overrides):
+    torch.manual_seed(seed)
+    settings = {"vocab_size": VOCABULARY, "initializer_range": 0.2}
+    settings |= {"pad_token_id": None, "bos_token_id": 1, "eos_token_id": 2}
+    settings |= (TREE_MODELS | ROW_MODELS)[family] | overrides
+    config = AutoConfig.for_model(family, **settings)
+    return AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+
+
+def with_trees(plain):
+    model = copy.deepcopy(plain)
+    assert enable_trees(model)
+    return model
+
+
+def related_examples(seed=0, count=6, prefix=9, longest=14):
+    """A common beginning, branches at many depths, a repeat, and a row that another extends."""
+    rng = np.random.default_rng(seed)
+    rows = [rng.integers(3, VOCABULARY, prefix + longest)]
+    for _ in range(count - 1):
+        parent = rows[rng.integers(len(rows))]
+        tail = rng.integers(3, VOCABULARY, rng.integers(2, longest))
+        rows.append(np.concatenate([parent[: rng.integers(prefix, len(parent))], tail]))
+    rows += [rows[1], rows[0][:-3], rng.integers(3, VOCABULARY, 7)]
+    examples = []
+    for row in rows:
+        trained = rng.random(len(row)) < 0.5
+        trained[0], trained[-2] = False, True
+        examples.append(Example(row.astype(np.int32), trained))
+    return examples
+
+
+def row_loss(model, examples):
+    """The mean over all targets, by transformers' own loss on one row at a time."""
+    total = 0
+    for example in examples:
+        ids = torch.tensor(example.ids.tolist(), device=model.device)[None]
+        labels = ids.masked_fill(~torch.tensor(example.trained, device=model.device), -100)
+        total = total + model(input_ids=ids, labels=labels).loss * example.trained.sum()
+    return total / sum(example.trained.sum() for example in examples)
+
+
+def gradient(model):
+    return torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None])
+
+
+def relative_error(found, expected):
+    return float((found - expected).detach().norm() / expected.detach().norm())

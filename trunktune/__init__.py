@@ -1,0 +1,1 @@
+"""Fine-tune a causal language model, and say with evidence whether the result is better."""

@@ -1,0 +1,1 @@
+"""Sources, a reader per format, and splits."""

@@ -1,0 +1,1 @@
+"""Test items, metrics, comparison and the report."""

@@ -1,0 +1,103 @@
+"""The device, the number type and the memory budget that suit this machine."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import psutil
+import torch
+from transformers import PreTrainedModel
+
+from trunktune.errors import UserError
+from trunktune.tree.attention import takes_trees
+from trunktune.tree.budget import Budget
+
+# Larger passes gain little speed, as the matrix products are already at their full rate.
+MOST_TOKENS = {"cpu": 2048, "mps": 4096, "cuda": 32_768}
+BYTES_PER_LOGIT = 10  # The logits, their float32 log-softmax, and the gradient.
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    present = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available(),
+        "cpu": True,
+    }
+    if name == "auto":
+        name = next(kind for kind, found in present.items() if found)
+    if not present[name]:
+        raise UserError(f"base_model.device is {name}, but torch finds none here. Set it to auto.")
+    if name == "cuda":
+        return torch.device(name, int(os.environ.get("LOCAL_RANK", 0)))
+    return torch.device(name)
+
+
+def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """`auto` takes a 16-bit type only where the hardware computes it; emulation is slower."""
+    if precision == "float16" and device.type == "cpu":
+        raise UserError("float16 needs a GPU. Set base_model.precision to auto.")
+    if precision != "auto":
+        return getattr(torch, precision)
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    return torch.bfloat16 if device.type == "cpu" and cpu_has_bfloat16() else torch.float32
+
+
+def cpu_has_bfloat16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a loaded model can do with the memory that is still free. All sizes are estimates."""
+
+    model: PreTrainedModel
+
+    def budget(self, checkpointing: bool = False) -> Budget:
+        config = self.model.config.get_text_config()
+        hidden, layers = config.hidden_size, config.num_hidden_layers
+        inner = getattr(config, "intermediate_size", None)
+        inner = inner if isinstance(inner, int) else 4 * hidden
+        per_layer = (14 * hidden + 4 * inner) * self.model.dtype.itemsize
+        per_token = 2 * per_layer + 4 * hidden * layers if checkpointing else per_layer * layers
+        optimiser = 12 * sum(p.numel() for p in self.model.parameters() if p.requires_grad)
+        free = max(self._free() - optimiser, 0)
+        most = MOST_TOKENS[self.model.device.type]
+        return Budget(
+            tokens=min(most, int(0.55 * free / per_token)),
+            targets=min(most // 2, int(0.2 * free / (BYTES_PER_LOGIT * config.vocab_size))),
+            shares_prefixes=takes_trees(self.model),
+        )
+
+    def cache_tokens(self) -> int:
+        config = self.model.config.get_text_config()
+        heads = getattr(config, "num_attention_heads", 1)
+        width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
+        per_token = 2 * width * config.num_hidden_layers * self.model.dtype.itemsize
+        return min(16 * MOST_TOKENS[self.model.device.type], int(0.3 * self._free() / per_token))
+
+    def _free(self) -> int:
+        device = self.model.device
+        if device.type == "cuda":
+            unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+            return torch.cuda.mem_get_info(device)[0] + unused
+        return psutil.virtual_memory().available // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+@contextmanager
+def memory_advice() -> Iterator[None]:
+    """Turn running out of memory into a message that says what to change."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        phrases = ("out of memory", "can't allocate memory")
+        if isinstance(error, RuntimeError) and not any(phrase in str(error) for phrase in phrases):
+            raise
+        raise UserError(
+            "The model ran out of memory. In order of cost, try: a lower training.token_budget; "
+            "training.activation_checkpointing: true; a lower prompt.max_length; "
+            "base_model.quantization: 4bit; a smaller model. "
+            "The batch size makes no difference to memory."
+        ) from error

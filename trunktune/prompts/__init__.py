@@ -1,0 +1,1 @@
+"""Templates, encoding and truncation: from a conversation to tokens."""

@@ -1,0 +1,1 @@
+"""Token trees: merging, attention, log-probabilities and generation."""

@@ -1,0 +1,133 @@
+"""Batched generation that reads shared beginnings once and retires finished rows."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import GenerationConfig, PreTrainedModel
+
+from trunktune.tree.attention import takes_trees
+from trunktune.tree.cache import SharedCache
+from trunktune.tree.logprobs import layout_for, node_logits
+from trunktune.tree.merge import Example, Ids, TokenTree, shared_length
+
+MOST_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """A temperature of 0 is greedy. `cache_tokens` bounds the keys and values held at once."""
+
+    stop_ids: Collection[int]
+    max_new_tokens: int
+    temperature: float = 0.0
+    cache_tokens: int = 32_768
+
+
+@torch.no_grad()
+def generate(
+    model: PreTrainedModel,
+    prompts: Sequence[Ids],
+    decoding: Decoding,
+    advance: Callable[[float], None] = lambda answers: None,
+) -> list[list[int]]:
+    """Each prompt's new tokens, with the stop token if one came. `advance` hears of progress."""
+    context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**31
+    limits = [min(decoding.max_new_tokens, context - len(prompt)) for prompt in prompts]
+    answers: list[list[int]] = [[] for _ in prompts]
+    possible = [index for index, limit in enumerate(limits) if limit > 0]
+    decode = _decode_together if takes_trees(model) else _decode_one_by_one
+    for batch in _batches(prompts, possible, decoding):
+        rows = [_Row(prompts[index], limits[index], answers[index]) for index in batch]
+        decode(model, rows, decoding, advance)
+    return answers
+
+
+@dataclass
+class _Row:
+    prompt: Ids
+    limit: int
+    answer: list[int]
+
+
+def _batches(prompts: Sequence[Ids], indices: list[int], decoding: Decoding) -> Iterator[list[int]]:
+    """Prompts of like length, so that little of the cache is padding."""
+    batch: list[int] = []
+    common = 0
+    for index in sorted(indices, key=lambda i: (len(prompts[i]), prompts[i].tobytes())):
+        prompt = prompts[index]
+        if batch:
+            common = min(common, shared_length(prompts[batch[0]], prompt))
+            slots = len(prompt) - common + decoding.max_new_tokens
+            if len(batch) == MOST_ROWS or (len(batch) + 1) * slots > decoding.cache_tokens:
+                yield batch
+                batch = []
+        if not batch:
+            common = len(prompt)
+        batch.append(index)
+    if batch:
+        yield batch
+
+
+def _decode_together(
+    model: PreTrainedModel, rows: list[_Row], decoding: Decoding, advance: Callable[[float], None]
+) -> None:
+    # A stand-in target after each prompt makes the tree ask for the logits there.
+    tree = TokenTree.merge([Example.of(row.prompt, [0]) for row in rows])
+    cache = SharedCache(tree, layout_for(tree, model.device), model.device)
+    logits = node_logits(model, tree, tree.target_nodes, cache)
+    while True:
+        tokens = _choose(logits, decoding.temperature)
+        for row, token in zip(rows, tokens.tolist(), strict=True):
+            row.answer.append(token)
+        done = [row.answer[-1] in decoding.stop_ids or len(row.answer) == row.limit for row in rows]
+        advance(
+            sum(
+                (row.limit - len(row.answer) + 1 if finished else 1) / row.limit
+                for row, finished in zip(rows, done, strict=True)
+            )
+        )
+        if all(done):
+            return
+        if any(done):
+            order = cache.retire(torch.tensor(done, device=model.device))
+            rows, tokens = [rows[index] for index in order.tolist()], tokens[order]
+        logits = model(
+            input_ids=tokens[:, None],
+            position_ids=cache.advance(),
+            use_cache=False,
+            tree_layout=cache,
+        ).logits[:, -1]
+
+
+def _choose(logits: Tensor, temperature: float) -> Tensor:
+    if temperature == 0:
+        return logits.argmax(-1)
+    return torch.multinomial((logits.float() / temperature).softmax(-1), 1)[:, 0]
+
+
+def _decode_one_by_one(
+    model: PreTrainedModel, rows: list[_Row], decoding: Decoding, advance: Callable[[float], None]
+) -> None:
+    """For models that cannot take a tree; padding would leak into a recurrent state."""
+    sampling = {"do_sample": True, "temperature": decoding.temperature, "top_k": 0}
+    stops = list(decoding.stop_ids)
+    # The model's own settings would fill in whatever is left unset, such as a repetition penalty.
+    own_settings, model.generation_config = model.generation_config, GenerationConfig()
+    try:
+        for row in rows:
+            ids = torch.from_numpy(row.prompt.astype(np.int64))[None].to(model.device)
+            output = model.generate(
+                input_ids=ids,
+                attention_mask=torch.ones_like(ids),
+                max_new_tokens=row.limit,
+                eos_token_id=stops,
+                pad_token_id=stops[0],
+                **(sampling if decoding.temperature else {}),
+            )
+            row.answer += output[0, len(row.prompt) :].tolist()
+            advance(1)
+    finally:
+        model.generation_config = own_settings

@@ -1,0 +1,85 @@
+"""The one primitive: the log-probability of every target token of a tree."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from trunktune.tree.attention import Layout, SegmentLayout, takes_trees
+from trunktune.tree.budget import Budget
+from trunktune.tree.merge import Example, Indices, TokenTree
+
+
+def token_logprobs(model: nn.Module, tree: TokenTree) -> Tensor:
+    """One float32 value per target, in the tree's order of targets."""
+    device = device_of(model)
+    if takes_trees(model):
+        nodes, rows = np.unique(tree.target_nodes, return_inverse=True)
+        logits = node_logits(model, tree, nodes, layout_for(tree, device))
+    else:
+        logits, rows = _padded_logits(model, tree, device)
+    tokens = torch.from_numpy(tree.target_tokens).to(device)
+    return _PickedLogSoftmax.apply(logits, torch.from_numpy(rows).to(device), tokens)
+
+
+@torch.no_grad()
+def example_logprobs(model: nn.Module, examples: Sequence[Example], budget: Budget) -> list[Tensor]:
+    """The log-probabilities of each example's targets, without gradients."""
+    results: dict[int, Tensor] = {}
+    for indices in budget.split([[example] for example in examples]):
+        chosen = [examples[index] for index in indices]
+        logprobs = token_logprobs(model, TokenTree.merge(chosen))
+        results.update(zip(indices, logprobs.split([e.target_count for e in chosen]), strict=True))
+    return [results[index] for index in range(len(examples))]
+
+
+def device_of(model: nn.Module) -> torch.device:
+    return next(model.parameters()).device
+
+
+def layout_for(tree: TokenTree, device: torch.device) -> Layout:
+    return SegmentLayout(tree, device)
+
+
+def node_logits(model: nn.Module, tree: TokenTree, nodes: Indices, layout: Layout) -> Tensor:
+    """Goes through the model's own `forward`, which holds DDP's hooks and any logit scaling."""
+    device = device_of(model)
+    output = model(
+        input_ids=torch.from_numpy(tree.tokens)[None].to(device),
+        position_ids=torch.from_numpy(tree.depths)[None].to(device),
+        logits_to_keep=torch.from_numpy(nodes).to(device),
+        use_cache=False,
+        tree_layout=layout,
+    )
+    return output.logits.squeeze(0)
+
+
+def _padded_logits(
+    model: nn.Module, tree: TokenTree, device: torch.device
+) -> tuple[Tensor, Indices]:
+    """For models that cannot take a tree. Padding on the right is invisible to a causal model."""
+    rows = [torch.from_numpy(example.inputs.astype(np.int64)) for example in tree.examples]
+    ids = pad_sequence(rows, batch_first=True).to(device)
+    logits = model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False).logits
+    places = tree.target_examples * ids.shape[1] + tree.depths[tree.target_nodes]
+    return logits.flatten(0, 1), places
+
+
+class _PickedLogSoftmax(torch.autograd.Function):
+    """`log_softmax(logits)[rows, tokens]`, whose backward pass needs one such matrix, not three."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
+        logprobs = logits.log_softmax(-1, dtype=torch.float32)
+        ctx.save_for_backward(logprobs, rows, tokens)
+        return logprobs[rows, tokens]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
+        logprobs, rows, tokens = ctx.saved_tensors
+        row_totals = logprobs.new_zeros(len(logprobs)).index_add_(0, rows, grads[0])
+        gradient = logprobs.exp_().mul_(-row_totals[:, None])
+        return gradient.index_put_((rows, tokens), grads[0], accumulate=True), None, None
