@@ -5,8 +5,8 @@ import copy
 import numpy as np
 import pytest
 import torch
-from tiny import ROW_MODELS, TREE_MODELS, related_examples, tiny_model, with_trees
 
+from tiny import ROW_MODELS, TREE_MODELS, related_examples, tiny_model, with_trees
 from trunktune.tree.generation import Decoding, generate
 from trunktune.tree.probe import enable_trees
 
@@ -31,7 +31,9 @@ def test_greedy_answers_match_transformers(family, common_prefix):
     plain = tiny_model(family).eval()
     model = copy.deepcopy(plain)
     enable_trees(model)
-    prompts = [example.ids for example in related_examples(count=4)][: -1 if common_prefix else None]
+    prompts = [example.ids for example in related_examples(count=4)][
+        : -1 if common_prefix else None
+    ]
     answers = generate(model, prompts, Decoding(STOPS, max_new_tokens=36))
     assert answers == [alone(plain, prompt, 36) for prompt in prompts]
 

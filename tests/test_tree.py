@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from tiny import (
     ROW_MODELS,
     TREE_MODELS,
@@ -17,7 +18,6 @@ from tiny import (
     tiny_model,
     with_trees,
 )
-
 from trunktune.tree.budget import Budget, share_out
 from trunktune.tree.logprobs import token_logprobs
 from trunktune.tree.merge import Example, TokenTree, count_nodes
@@ -83,7 +83,9 @@ def test_a_budget_bounds_every_tree_and_loses_nothing(batch, tokens, targets):
     assert sorted(index for tree in trees for index in tree) == list(range(len(batch)))
     for indices in trees:
         tree = TokenTree.merge([batch[index] for index in indices])
-        assert len(indices) == 1 or (len(tree.tokens) <= tokens and len(tree.target_nodes) <= targets)
+        assert len(indices) == 1 or (
+            len(tree.tokens) <= tokens and len(tree.target_nodes) <= targets
+        )
 
 
 @given(st.lists(examples(), min_size=1, max_size=12), st.integers(1, 5))

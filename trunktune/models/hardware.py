@@ -56,6 +56,19 @@ class Memory:
     model: PreTrainedModel
 
     def budget(self, checkpointing: bool = False) -> Budget:
+        most = MOST_TOKENS[self.model.device.type]
+        logits = BYTES_PER_LOGIT * self.model.config.get_text_config().vocab_size
+        return Budget(
+            tokens=min(most, self._tokens_that_fit(checkpointing)),
+            targets=min(most // 2, int(0.2 * self._free() / logits)),
+            shares_prefixes=takes_trees(self.model),
+        )
+
+    def is_short_of(self, tokens: int) -> bool:
+        """Whether a pass of this many tokens needs activation checkpointing."""
+        return self._tokens_that_fit(checkpointing=False) < tokens
+
+    def _tokens_that_fit(self, checkpointing: bool) -> int:
         config = self.model.config.get_text_config()
         hidden, layers = config.hidden_size, config.num_hidden_layers
         inner = getattr(config, "intermediate_size", None)
@@ -63,18 +76,14 @@ class Memory:
         per_layer = (14 * hidden + 4 * inner) * self.model.dtype.itemsize
         per_token = 2 * per_layer + 4 * hidden * layers if checkpointing else per_layer * layers
         optimiser = 12 * sum(p.numel() for p in self.model.parameters() if p.requires_grad)
-        free = max(self._free() - optimiser, 0)
-        most = MOST_TOKENS[self.model.device.type]
-        return Budget(
-            tokens=min(most, int(0.55 * free / per_token)),
-            targets=min(most // 2, int(0.2 * free / (BYTES_PER_LOGIT * config.vocab_size))),
-            shares_prefixes=takes_trees(self.model),
-        )
+        return int(0.55 * max(self._free() - optimiser, 0) / per_token)
 
     def cache_tokens(self) -> int:
         config = self.model.config.get_text_config()
         heads = getattr(config, "num_attention_heads", 1)
-        width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
+        width = (
+            config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
+        )
         per_token = 2 * width * config.num_hidden_layers * self.model.dtype.itemsize
         return min(16 * MOST_TOKENS[self.model.device.type], int(0.3 * self._free() / per_token))
 

@@ -31,18 +31,22 @@ def generate(
     model: PreTrainedModel,
     prompts: Sequence[Ids],
     decoding: Decoding,
-    advance: Callable[[float], None] = lambda answers: None,
+    advance: Callable[[float], None] | None = None,
 ) -> list[list[int]]:
     """Each prompt's new tokens, with the stop token if one came. `advance` hears of progress."""
-    context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**31
+    context = context_length(model)
     limits = [min(decoding.max_new_tokens, context - len(prompt)) for prompt in prompts]
     answers: list[list[int]] = [[] for _ in prompts]
-    possible = [index for index, limit in enumerate(limits) if limit > 0]
+    possible = [index for index, limit in enumerate(limits) if limit > 0 < len(prompts[index])]
     decode = _decode_together if takes_trees(model) else _decode_one_by_one
     for batch in _batches(prompts, possible, decoding):
         rows = [_Row(prompts[index], limits[index], answers[index]) for index in batch]
-        decode(model, rows, decoding, advance)
+        decode(model, rows, decoding, advance or (lambda answers: None))
     return answers
+
+
+def context_length(model: PreTrainedModel) -> int:
+    return getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**31
 
 
 @dataclass

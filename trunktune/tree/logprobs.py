@@ -1,6 +1,6 @@
 """The one primitive: the log-probability of every target token of a tree."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,13 +26,16 @@ def token_logprobs(model: nn.Module, tree: TokenTree) -> Tensor:
 
 
 @torch.no_grad()
-def example_logprobs(model: nn.Module, examples: Sequence[Example], budget: Budget) -> list[Tensor]:
+def example_logprobs(
+    model: nn.Module, examples: Sequence[Example], budget: Budget, advance: Callable[[int], None]
+) -> list[Tensor]:
     """The log-probabilities of each example's targets, without gradients."""
     results: dict[int, Tensor] = {}
     for indices in budget.split([[example] for example in examples]):
         chosen = [examples[index] for index in indices]
         logprobs = token_logprobs(model, TokenTree.merge(chosen))
         results.update(zip(indices, logprobs.split([e.target_count for e in chosen]), strict=True))
+        advance(len(chosen))
     return [results[index] for index in range(len(examples))]
 
 

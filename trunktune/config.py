@@ -1,0 +1,206 @@
+"""The typed parameters of a run. Each section is what one or two steps read."""
+
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from trunktune.errors import suggestion
+from trunktune.evaluation.names import METRICS, is_function
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Split = Literal["train", "validation", "test"]
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+Format = Literal["table", "alpaca", "completion", "messages", "chained", "text"]
+Part = Literal[
+    "messages", "tools", "system", "instruction", "input", "output", "history",
+    "prompt", "completion", "id", "parent_id", "text",
+]  # fmt: skip
+S = TypeVar("S", bound="Section")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suggest_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict) and cls.model_config["extra"] == "forbid":
+            for key in given:
+                if key not in cls.model_fields:
+                    raise ValueError(
+                        f"unknown key '{key}'. {suggestion(str(key), cls.model_fields)}"
+                    )
+        return given
+
+    def part(self, kind: type[S]) -> S:
+        """Only the keys of `kind`, so that a step's cache key holds nothing that it ignores."""
+        return kind(**{name: getattr(self, name) for name in kind.model_fields})
+
+
+class ModelSource(Section):
+    id: str = Field(min_length=1)
+    revision: str | None = None
+    trust_remote_code: bool = False
+
+
+class BaseModelConfig(ModelSource):
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    quantization: Literal["4bit", "8bit"] | None = None
+
+
+class SourceConfig(Section):
+    source: str = Field(min_length=1)
+    format: Format | None = None
+    columns: dict[Part, str] = {}
+    subset: str | None = None
+    revision: str | None = None
+    encoding: str = "utf-8"
+    sample_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError(f"unknown encoding '{name}'. Try utf-8, utf-16 or cp1252.") from None
+        return name
+
+
+class DataConfig(SourceConfig):
+    mix: list[SourceConfig] = []
+    validation_fraction: Fraction = 0.05
+    test_fraction: Fraction = 0.1
+    split_seed: int = 0
+    group_by: str | None = None
+    max_bad_fraction: Fraction = 0.0
+    chain_rows: Literal["all", "leaves"] = "all"
+    control_tokens: Literal["escape", "keep"] = "escape"
+
+    @model_validator(mode="after")
+    def _leaves_training_data(self) -> Self:
+        if self.validation_fraction + self.test_fraction >= 1:
+            raise ValueError("validation_fraction and test_fraction leave nothing to train on.")
+        return self
+
+    @property
+    def sources(self) -> list[SourceConfig]:
+        return [self.part(SourceConfig), *self.mix]
+
+
+class TemplateConfig(Section):
+    template: str = "model"
+    system: str | None = None
+    template_kwargs: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Any] = {}
+    add_bos: bool | None = None
+
+
+class PatternConfig(Section):
+    input: str | None = None
+    output: str | None = None
+
+
+class EncodingConfig(Section):
+    max_length: Annotated[int, Field(ge=2)] = 2048
+    train_on: Literal["assistant", "last", "all"] = "assistant"
+    truncate: Literal["left", "right"] = "left"
+    add_eos: bool = False
+
+
+class PromptConfig(EncodingConfig, PatternConfig, TemplateConfig):
+    @model_validator(mode="after")
+    def _output_needs_input(self) -> Self:
+        if (self.input is None) != (self.output is None):
+            raise ValueError("a table needs both input and output; other formats need neither.")
+        return self
+
+
+class LoraSettings(Section):
+    """Further keys go to peft's `LoraConfig`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    r: PositiveInt = 16
+    alpha: PositiveFloat = 32
+    dropout: Fraction = 0.0
+
+
+class TrainingConfig(Section):
+    objective: Literal["sft"] = "sft"
+    max_steps: PositiveInt | None = None
+    epochs: PositiveFloat | None = None
+    batch_size: PositiveInt = 8
+    learning_rate: PositiveFloat | None = None
+    lora: LoraSettings | None = LoraSettings()
+    validation_steps: PositiveInt | None = None
+    validation_records: NonNegativeInt = 128
+    token_budget: PositiveInt | None = None
+    activation_checkpointing: bool | None = None
+    processes: PositiveInt | Literal["auto"] = 1
+    arguments: dict[str, Any] = {}
+
+
+class EvaluationConfig(Section):
+    metrics: list[str] = Field(default=["loss", "exact_match", "rougeL"], min_length=1)
+    max_examples: PositiveInt | None = None
+    max_new_tokens: PositiveInt | None = None
+    source_column: str | None = None
+
+    @field_validator("metrics")
+    @classmethod
+    def _known_metrics(cls, names: list[str]) -> list[str]:
+        for name in names:
+            if name not in METRICS and not is_function(name):
+                raise ValueError(
+                    f"unknown metric '{name}'. {suggestion(name, METRICS)} "
+                    "Your own is written as file.py:function."
+                )
+        return list(dict.fromkeys(names))
+
+
+class PromotionConfig(Section):
+    metric: str | None = None
+    stage: Literal["staging", "production"] = "staging"
+    min_gain: Annotated[float, Field(ge=0)] = 0.0
+    floors: dict[str, float] = {}
+
+
+class Config(Section):
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    base_model: BaseModelConfig
+    data: DataConfig
+    prompt: PromptConfig = PromptConfig()
+    training: TrainingConfig = TrainingConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
+    promotion: PromotionConfig | None = None
+
+    @property
+    def scoring(self) -> EvaluationConfig:
+        """The evaluation, with every metric that the promotion rule reads."""
+        rule = self.promotion or PromotionConfig()
+        needed = [*self.evaluation.metrics, *filter(None, [rule.metric]), *rule.floors]
+        return self.evaluation.model_copy(update={"metrics": list(dict.fromkeys(needed))})
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        try:
+            EvaluationConfig._known_metrics(self.scoring.metrics)
+        except ValueError as error:
+            raise ValueError(f"promotion names an {error}") from None
+        if "gleu" in self.scoring.metrics and not self.evaluation.source_column:
+            raise ValueError("gleu needs evaluation.source_column: the uncorrected text's column.")
+        if self.base_model.quantization and self.training.lora is None:
+            raise ValueError("quantised weights cannot be trained: keep training.lora.")
+        return self

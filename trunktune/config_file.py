@@ -1,0 +1,165 @@
+"""Read a config file, with the command line's changes, into typed parameters."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from trunktune.config import Config
+from trunktune.data.sources import is_hub_id, is_url
+from trunktune.errors import UserError, suggestion
+from trunktune.evaluation.names import is_function
+from trunktune.prompts.templates import BUILT_IN
+
+MAX_VALUES = 100_000
+# YAML would read `{target}` or `Note: be brief` as a mapping.
+_TEXT_KEYS = {"prompt.system", "prompt.input", "prompt.output", "base_model.revision"}
+_SECRET_IN_URL = re.compile(
+    r"://[^/@]*:[^/@]*@|[?&][\w-]*(sig|signature|token|key)=", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    """`run_options` is the rest of the file: ZenML's run configuration."""
+
+    path: Path
+    parameters: Config
+    run_options: dict[str, Any]
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    None, None, f"'{key.value}' is set twice", key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 reads 2e-3 as text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def read_config(path: Path, changes: Sequence[str] = (), data: str | None = None) -> ConfigFile:
+    try:
+        document = _parse(path.read_text(encoding="utf-8-sig"), path.name)
+    except (OSError, UnicodeError) as error:
+        raise UserError(f"Cannot read the config {path}: {error}") from None
+    if not isinstance(document, dict) or not isinstance(document.get("parameters"), dict):
+        found = [str(key) for key in document] if isinstance(document, dict) else []
+        raise UserError(
+            f"{path.name} needs a `parameters:` section with base_model.id and data.source. "
+            f"It has: {', '.join(found) or 'no keys'}."
+        )
+    parameters = _anchored(document.pop("parameters"), path.resolve().parent)
+    for change in changes:
+        key, equals, text = change.partition("=")
+        if not equals:
+            raise UserError(f"--set {change}: write KEY=VALUE, as in training.max_steps=10.")
+        key = key.strip().removeprefix("parameters.")
+        is_text = key in _TEXT_KEYS and text != "null" and not text.startswith('"')
+        _assign(parameters, key, text if is_text else _parse(text, f"--set {key}"))
+    if data is not None:
+        _assign(parameters, "data.source", data)
+    try:
+        config = Config.model_validate(parameters)
+    except ValidationError as error:
+        raise UserError(f"{path.name}: " + "\n".join(explain(error))) from None
+    _check_places(config)
+    return ConfigFile(path, config, document)
+
+
+def explain(error: ValidationError) -> Iterator[str]:
+    for fault in error.errors()[:5]:
+        place = ".".join(str(key) for key in fault["loc"] if "[" not in str(key)) or "parameters"
+        message = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "missing":
+            message = "is required."
+        elif fault["type"] == "model_type":
+            message = f"should hold keys and values, not {fault['input']!r:.60}."
+        elif fault["type"] == "string_type":
+            message = "should be text. Put it in quotes, above all if it has {braces} or a colon."
+        elif fault["type"] != "value_error":
+            message += f", not {fault['input']!r:.60}."
+        yield f"{place}: {message}"
+
+
+def _parse(text: str, name: str) -> Any:
+    try:
+        document = yaml.load(text, _Loader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{name} is not valid YAML: {error}") from None
+    values = [document]
+    for value in values:  # Aliases can make a few lines stand for an endless document.
+        if isinstance(value, dict | list):
+            values += value.values() if isinstance(value, dict) else value
+        if len(values) > MAX_VALUES:
+            raise UserError(f"{name} holds more than {MAX_VALUES:,} values. Remove its aliases.")
+    return document
+
+
+def _assign(parameters: dict[str, Any], key: str, value: Any) -> None:
+    *sections, last = key.split(".")
+    for name in sections:
+        if not isinstance(parameters.get(name), dict):
+            parameters[name] = {}
+        parameters = parameters[name]
+    parameters[last] = _anchored(value, Path.cwd(), key)
+    if other := {"training.epochs": "max_steps", "training.max_steps": "epochs"}.get(key):
+        parameters.pop(other, None)
+
+
+def _anchored(value: Any, folder: Path, key: str = "") -> Any:
+    """The value, with every path in it made absolute."""
+    if isinstance(value, list):
+        return [_anchored(item, folder, key) for item in value]
+    if isinstance(value, dict) and key == "promotion.floors":
+        return {_anchored(name, folder, "promotion.metric"): floor for name, floor in value.items()}
+    if isinstance(value, dict):
+        return {
+            name: _anchored(item, folder, f"{key}.{name}".lstrip("."))
+            for name, item in value.items()
+        }
+    if not isinstance(value, str) or not value:
+        return value
+    if key in ("evaluation.metrics", "promotion.metric") and is_function(value):
+        file, _, function = value.rpartition(":")
+        return f"{(folder / Path(file).expanduser()).resolve()}:{function}"
+    if key not in ("base_model.id", "data.source", "data.mix.source", "prompt.template"):
+        return value
+    path = (folder / Path(value).expanduser()).resolve()
+    is_name = {
+        "base_model.id": not path.exists(),
+        "prompt.template": value in BUILT_IN,
+    }.get(key, is_url(value) or (is_hub_id(value) and not path.exists()))
+    return value if is_name else str(path)
+
+
+def _check_places(config: Config) -> None:
+    template = config.prompt.template
+    if template not in BUILT_IN and not Path(template).is_file():
+        raise UserError(
+            f"prompt.template: {template} is no file and no built-in template. "
+            f"{suggestion(Path(template).name, BUILT_IN)}"
+        )
+    for source in config.data.sources:
+        if is_url(source.source) and _SECRET_IN_URL.search(source.source):
+            raise UserError(
+                "data.source holds a password or a signature, which ZenML would record with the "
+                "run. Give credentials through the environment, or download the file."
+            )
+        if Path(source.source).is_absolute() and not Path(source.source).exists():
+            raise UserError(
+                f"data.source: {source.source} does not exist. A path in a config starts from the "
+                "config's folder, and one on the command line from the working directory."
+            )

@@ -1,0 +1,111 @@
+"""The one shape that every data format becomes."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Row = dict[str, Any]
+Role = Literal["system", "user", "assistant", "tool", "text"]
+
+
+@dataclass
+class Message:
+    """`text` is the role of raw text, which has no prompt."""
+
+    role: Role
+    content: str
+    parent: int | None = None
+    reasoning: str = ""
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    tool_call_id: str = ""
+    name: str = ""
+    trained: bool = True
+    final: bool = False
+    """Ends a chat: this is the answer that evaluation asks for."""
+    row: int = 0
+    trusted: list[tuple[int, int]] = field(default_factory=list)
+    """The stretches of `content` that the config wrote, in which control tokens count."""
+    cells: str | None = None
+    """A table's own text in `content`. It identifies the prompt, whatever the wording around it."""
+
+    @property
+    def is_empty(self) -> bool:
+        text = self.content if self.cells is None else self.cells
+        return not (text.strip() or self.tool_calls or self.reasoning.strip())
+
+
+def split_reasoning(text: str) -> tuple[str, str]:
+    """The reasoning block and the answer after it. A prompt may have opened the block."""
+    reasoning, closed, answer = text.partition("</think>")
+    if not closed:
+        return "", text
+    return reasoning.strip().removeprefix("<think>").strip(), answer.lstrip()
+
+
+@dataclass
+class Conversation:
+    """A tree of messages, parents first. Only a chained table branches.
+
+    `rows` are the source's records as they were read, and `origin` says where the first stands.
+    """
+
+    messages: list[Message] = field(default_factory=list)
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    origin: str = ""
+    group: str = ""
+
+    def append(self, message: Message) -> None:
+        message.parent = len(self.messages) - 1 if self.messages else None
+        self.messages.append(message)
+
+    def answers(self) -> Iterator[int]:
+        return (i for i, m in enumerate(self.messages) if m.role in ("assistant", "text"))
+
+    def history(self, index: int) -> list[int]:
+        """The messages before this one, oldest first."""
+        path = []
+        while (parent := self.messages[index].parent) is not None:
+            path.append(index := parent)
+        return path[::-1]
+
+    def prompt_hashes(self) -> list[str]:
+        """For each message, a hash of the chat before it, without system text, case or spacing."""
+        before: list[str] = []
+        after: list[str] = []
+        for message in self.messages:
+            earlier = "" if message.parent is None else after[message.parent]
+            own = earlier if message.role == "system" else text_hash(earlier + _identity(message))
+            before.append(own if message.role == "text" else earlier)
+            after.append(own)
+        return before
+
+    def first_prompt(self) -> str:
+        spoken = [message for message in self.messages if message.role != "system"]
+        return _identity(next((m for m in spoken if m.role == "user"), spoken[0]))
+
+    def to_json(self) -> dict[str, Any]:
+        messages = [
+            {key: value for key, value in vars(message).items() if value != _DEFAULTS[key]}
+            for message in self.messages
+        ]
+        return vars(self) | {"messages": messages}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Conversation":
+        return cls(**stored | {"messages": [Message(**fields) for fields in stored["messages"]]})
+
+
+_DEFAULTS = vars(Message("user", "")) | {"role": None, "content": None}
+
+
+def _identity(message: Message) -> str:
+    calls = [call["function"] for call in message.tool_calls]
+    text = message.content if message.cells is None else message.cells
+    return text + json.dumps(calls, sort_keys=True) if calls else text
+
+
+def text_hash(text: str) -> str:
+    return hashlib.blake2b("".join(text.casefold().split()).encode(), digest_size=8).hexdigest()

@@ -1,0 +1,168 @@
+"""Recognise a format by its columns, and read its records as conversations."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trunktune.config import Format, Part, PatternConfig
+from trunktune.data.cells import BadRecord, as_structure, as_text, cell, find_column, plain_name
+from trunktune.data.chat import read_messages, read_tools
+from trunktune.data.conversation import Conversation, Message, Row
+from trunktune.data.patterns import columns_of, fill
+from trunktune.errors import suggestion
+
+# In the order of recognition: the parts that a format needs.
+_NEEDS: dict[Format, tuple[Part, ...]] = {
+    "chained": ("id", "parent_id", "instruction", "output"),
+    "messages": ("messages",),
+    "alpaca": ("instruction", "output"),
+    "completion": ("prompt", "completion"),
+    "text": ("text",),
+}
+_ANSWERS = ("output", "completion")
+_BESIDE_TEXT = {"", "text", "id", "meta", "metadata", "source", "url", "title", "timestamp", "date"}
+_OTHER_NAMES: dict[Part, tuple[str, ...]] = {
+    "messages": ("conversations", "conversation"),
+    "tools": ("functions",),
+    "system": ("system_prompt",),
+    "instruction": ("prompt", "question"),
+    "input": ("context",),
+    "output": ("response", "answer"),
+}
+
+
+@dataclass(frozen=True)
+class Reader:
+    """`columns` maps a format's parts to the file's columns, where their names differ."""
+
+    format: Format | None
+    columns: Mapping[Part, str]
+    patterns: PatternConfig
+    needs_answers: bool = True
+
+    def recognise(self, header: Sequence[str]) -> Format | None:
+        try:
+            return next((f for f in self._candidates(header) if not self._missing(f, header)), None)
+        except BadRecord:
+            return None
+
+    def complaint(self, header: Sequence[str]) -> str:
+        """Why these columns fit no format."""
+        wanted = self.format or ("table" if self.patterns.input else None)
+        if missing := wanted and self._missing(wanted, header):
+            remedy = "prompt.input and prompt.output" if wanted == "table" else "data.columns"
+            return (
+                f"there is no column '{missing[0]}'. {suggestion(missing[0], header)} "
+                f"Rename the column, or change {remedy}."
+            )
+        return (
+            f"the columns {list(header)} fit no known format. For a table, name them in the config, "
+            f'as in prompt.input: "{{{header[0]}}}" and prompt.output: "{{{header[-1]}}}". '
+            "For another format, set data.format and data.columns."
+        )
+
+    def part(self, row: Row, part: Part, required: bool = False) -> Any:
+        column = self._column(part, list(row))
+        if column is None and required and (self.needs_answers or part not in _ANSWERS):
+            return cell(row, self.columns.get(part, part))
+        return None if column is None else row[column]
+
+    def read(self, rows: Sequence[Row], parents: Sequence[int | None] = (None,)) -> Conversation:
+        """One record: a single row, or a chained table's root and descendants, parents first."""
+        conversation = Conversation(rows=list(rows))
+        first = rows[0]
+        # A table's columns mean only what the config says: "system" may be an operating system.
+        has_system = self.format not in ("table", "text") or "system" in self.columns
+        if has_system and (system := as_text(self.part(first, "system"))).strip():
+            conversation.append(Message("system", system))
+        if self.format == "messages":
+            self._read_chat(self.part(first, "messages", required=True), first, conversation)
+        elif self.format == "completion":
+            self._read_completion(first, conversation)
+        elif self.format == "text":
+            conversation.append(Message("text", as_text(self.part(first, "text", required=True))))
+        else:
+            self._read_rounds(rows, parents, conversation)
+        if not self.needs_answers and conversation.messages[-1].role not in ("assistant", "text"):
+            conversation.append(Message("assistant", ""))
+        answers = [conversation.messages[index] for index in conversation.answers()]
+        if not answers:
+            raise BadRecord("the chat has no assistant message. Add the answer, or remove it.")
+        if self.format != "chained":
+            next((m for m in reversed(answers) if m.trained), answers[-1]).final = True
+        return conversation
+
+    def _read_chat(self, messages: Any, row: Row, conversation: Conversation) -> None:
+        read_messages(messages, conversation)
+        conversation.tools = read_tools(self.part(row, "tools"))
+
+    def _read_completion(self, row: Row, conversation: Conversation) -> None:
+        messages: list[Any] = []
+        sides: dict[Part, str] = {"prompt": "user", "completion": "assistant"}
+        for part, role in sides.items():
+            value = self.part(row, part, required=True)
+            is_chat = isinstance(value, list) and all(isinstance(entry, dict) for entry in value)
+            messages += value if is_chat else [{"role": role, "content": as_text(value)}]
+        self._read_chat(messages, row, conversation)
+
+    def _read_rounds(
+        self, rows: Sequence[Row], parents: Sequence[int | None], conversation: Conversation
+    ) -> None:
+        if self.format == "alpaca":
+            for pair in as_structure(self.part(rows[0], "history"), "the history") or []:
+                if not isinstance(pair, list) or len(pair) != 2:
+                    raise BadRecord('the history must be a list of ["question", "answer"] pairs.')
+                conversation.append(Message("user", as_text(pair[0])))
+                conversation.append(Message("assistant", as_text(pair[1])))
+        start = len(conversation.messages)
+        for number, (row, parent) in enumerate(zip(rows, parents, strict=True)):
+            question, answer = self._round(row)
+            conversation.append(question)
+            conversation.append(answer)
+            if parent is not None:
+                question.parent = start + 2 * parent + 1
+            question.row, answer.row, answer.final = number, number, True
+
+    def _round(self, row: Row) -> tuple[Message, Message]:
+        if self._uses_patterns(self.format, list(row)):
+            question = fill(self.patterns.input or "", row, "user")
+            if not self.needs_answers:
+                return question, Message("assistant", "")
+            return question, fill(self.patterns.output or "", row, "assistant")
+        texts = [self.part(row, "instruction", required=True), self.part(row, "input")]
+        return (
+            Message("user", "\n\n".join(text for text in map(as_text, texts) if text.strip())),
+            Message("assistant", as_text(self.part(row, "output", required=True))),
+        )
+
+    def _uses_patterns(self, format: Format | None, header: Sequence[str]) -> bool:
+        chained = format == "chained" and self.patterns.input and not self._missing("table", header)
+        return format == "table" or bool(chained)
+
+    def _candidates(self, header: Sequence[str]) -> list[Format]:
+        if self.format:
+            return [self.format]
+        if self.patterns.input:
+            # A table's columns may be missing through a typo: never guess another flat format.
+            return ["chained", "table", "messages"]
+        # Text beside other columns is more likely a table whose prompt has not been set.
+        is_raw = {plain_name(name) for name in header} <= _BESIDE_TEXT or "text" in self.columns
+        return [format for format in _NEEDS if format != "text" or is_raw]
+
+    def _missing(self, format: Format, header: Sequence[str]) -> list[str]:
+        if format == "table":
+            answers = columns_of(self.patterns.output) if self.needs_answers else []
+            names = columns_of(self.patterns.input) + answers or ["prompt.input"]
+            return [name for name in names if find_column(name, header) is None]
+        needs = _NEEDS[format][:2] if self._uses_patterns(format, header) else _NEEDS[format]
+        return [
+            self.columns.get(part, part)
+            for part in needs
+            if self._column(part, header) is None and (self.needs_answers or part not in _ANSWERS)
+        ]
+
+    def _column(self, part: Part, header: Sequence[str]) -> str | None:
+        names = (
+            [self.columns[part]] if part in self.columns else [part, *_OTHER_NAMES.get(part, ())]
+        )
+        return next(filter(None, (find_column(name, header) for name in names)), None)

@@ -1,0 +1,56 @@
+"""`prompt.input` and `prompt.output`: the config's text with `{column}` filled in."""
+
+import re
+from functools import cache
+
+from trunktune.config import PatternConfig
+from trunktune.data.cells import as_text, cell
+from trunktune.data.conversation import Message, Role, Row
+from trunktune.errors import UserError
+
+# Not `str.format`, which would read dots, colons and brackets in a column's name as code.
+_PIECE = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|[^{}]+|[{}]")
+
+
+@cache
+def _pieces(pattern: str) -> tuple[tuple[str, bool], ...]:
+    """Each piece's text, and whether it names a column."""
+    pieces: list[tuple[str, bool]] = []
+    for match in _PIECE.finditer(pattern):
+        if match[0] in ("{", "}"):
+            raise UserError(
+                f"prompt: {pattern!r} has a lone '{match[0]}'. "
+                "Write {column} for a cell, and {{ or }} for a brace."
+            )
+        literal = match[0][0] if match[0] in ("{{", "}}") else match[0]
+        pieces.append((match[1], True) if match[1] else (literal, False))
+    return tuple(pieces)
+
+
+def columns_of(pattern: str | None) -> list[str]:
+    return sorted({text for text, is_column in _pieces(pattern or "") if is_column})
+
+
+def without_wording(patterns: PatternConfig) -> PatternConfig:
+    """The columns alone: enough to check and split a table, and unchanged by a new wording."""
+    if patterns.input is None:
+        return PatternConfig()
+    if not columns_of(patterns.input):
+        raise UserError(
+            "prompt.input names no column, so every prompt is the same. Add a {column}."
+        )
+    bare = {
+        key: " ".join(f"{{{column}}}" for column in columns_of(pattern))
+        for key, pattern in patterns.part(PatternConfig)
+    }
+    return PatternConfig(**bare)
+
+
+def fill(pattern: str, row: Row, role: Role) -> Message:
+    values = {column: as_text(cell(row, column)) for column in columns_of(pattern)}
+    message = Message(role, "", cells=" ".join(values.values()) if values else None)
+    for text, is_column in _pieces(pattern):
+        if not is_column:
+            message.trusted.append((len(message.content), len(message.content) + len(text)))
+        message.content += values[text] if is_column else text
+    return message

@@ -1,0 +1,136 @@
+"""From `data.source` to the rows of each split that it has."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+import fsspec
+
+from trunktune.config import SourceConfig, Split
+from trunktune.data.containers import SUFFIXES, Numbered, Table, container_of, typed_rows
+from trunktune.errors import UserError
+
+_SPLIT_WORDS: dict[str, Split] = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["validation", "valid", "val", "dev", "eval"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file of a source, or one split of a data set."""
+
+    name: str
+    split: Split
+    rows: Numbered
+
+
+def is_url(source: str) -> bool:
+    return "://" in source
+
+
+def is_hub_id(source: str) -> bool:
+    looks_like_one = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and not container_of(source)
+    return bool(looks_like_one)
+
+
+def without_query(source: str) -> str:
+    return source.partition("?")[0] if is_url(source) else source
+
+
+def open_source(
+    config: SourceConfig, is_header: Callable[[Sequence[str]], bool], notes: list[str]
+) -> list[Part]:
+    if is_hub_id(config.source):
+        return _dataset_parts(_from_hub(config), config.source, notes)
+    shown = without_query(config.source)
+
+    def part(url: str, split: Split) -> Part:
+        name = PurePosixPath(without_query(url).replace("\\", "/")).name
+        return Part(name, split, _read(Table(url, name, config.encoding, is_header)))
+
+    try:
+        filesystem, root = fsspec.url_to_fs(config.source)
+        is_file = container_of(shown) is not None and filesystem.isfile(root)
+        files = [root] if is_file else filesystem.find(root, maxdepth=2)
+        exists = files or filesystem.exists(root)
+    except (ImportError, ValueError, OSError) as error:
+        raise UserError(f"data.source: cannot open {shown}: {error}") from None
+    if not exists:
+        raise UserError(f"data.source: {shown} does not exist. Check the address.")
+    if is_file:
+        return [part(config.source, "train")]
+    relative = {file.removeprefix(root).strip("/"): file for file in sorted(files)}
+    if {"dataset_dict.json", "state.json"} & set(relative):
+        import datasets
+
+        return _dataset_parts(datasets.load_from_disk(config.source), shown, notes)
+
+    readable = [
+        name for name in relative if container_of(name) and not re.search(r"(^|/)[.~]", name)
+    ]
+    if not readable:
+        raise UserError(f"data.source: {shown} holds no data that can be read. Use {SUFFIXES}.")
+    splits = _assign(readable, notes)
+    return [part(filesystem.unstrip_protocol(relative[name]), splits[name]) for name in splits]
+
+
+def _assign(names: Sequence[str], notes: list[str]) -> dict[str, Split]:
+    """Splits by the words in each name. If no name has one, everything is training data."""
+    named: dict[str, Split] = {}
+    for name in names:
+        words = [word for word in re.findall("[a-z]+", name.lower()) if word in _SPLIT_WORDS]
+        if words:
+            named[name] = _SPLIT_WORDS[words[-1]]
+    if not named:
+        return dict.fromkeys(names, "train")
+    if others := [name for name in names if name not in named]:
+        notes.append(f"Not read, as they name no split: {', '.join(others)}.")
+    return named
+
+
+def _read(table: Table) -> Numbered:
+    container = container_of(table.name)
+    assert container is not None
+    try:
+        yield from container(table)
+    except UnicodeError as error:
+        raise UserError(
+            f"{table.name} is not {table.encoding} ({error}). Set data.encoding."
+        ) from None
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise UserError(f"{table.name} cannot be read: {error}. Save or copy it again.") from None
+
+
+def _from_hub(config: SourceConfig) -> Any:
+    import datasets
+
+    try:
+        return datasets.load_dataset(config.source, config.subset, revision=config.revision)
+    except (OSError, RuntimeError, ValueError) as error:
+        if "scripts are no longer supported" in str(error):
+            raise UserError(
+                f"data.source: {config.source} needs a loading script, which `datasets` no longer "
+                "runs. Set data.revision to refs/convert/parquet for the Hub's own conversion, or "
+                "download the files and name their folder."
+            ) from None
+        raise UserError(
+            f"data.source: {config.source} is no file or folder here, and the Hub did not give "
+            f"it: {str(error).splitlines()[0]} Check the path, or the id, data.subset and HF_TOKEN."
+        ) from None
+
+
+def _dataset_parts(loaded: Any, name: str, notes: list[str]) -> list[Part]:
+    splits = loaded if isinstance(loaded, dict) else {"train": loaded}
+
+    def rows(key: str) -> Iterator[Any]:
+        yield from typed_rows(splits[key])
+
+    return [
+        Part(f"{name}:{key}", to, rows(key)) for key, to in _assign(list(splits), notes).items()
+    ]

@@ -1,0 +1,216 @@
+"""From a conversation to token ids. Training, evaluation and `inspect` all come through here.
+
+Each assistant turn is encoded after the very ids that generation would start from. Its target
+ends with a stop token, and nothing is masked by token id.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from trunktune.config import EncodingConfig
+from trunktune.data.conversation import Conversation, Message
+from trunktune.prompts.answers import answer_text
+from trunktune.prompts.rendering import Refused, Renderer
+from trunktune.prompts.tokenizer import ChatTokenizer
+from trunktune.prompts.truncation import first_fitting, from_round, round_starts
+from trunktune.prompts.vocabulary import Vocabulary
+from trunktune.tree.merge import Example, Ids, shared_length
+
+
+@dataclass(frozen=True)
+class Turn:
+    """`follows` is the nearest earlier turn that was encoded; `cut` says that history was lost."""
+
+    index: int
+    prompt: Ids
+    target: Ids
+    first_trained: int
+    follows: int | None = None
+    cut: bool = False
+
+    @property
+    def length(self) -> int:
+        return len(self.prompt) + len(self.target)
+
+    @property
+    def example(self) -> Example:
+        ids = np.concatenate([self.prompt, self.target])
+        return Example(ids, np.arange(len(ids)) >= self.first_trained)
+
+
+@dataclass(frozen=True)
+class Dropped:
+    reason: str
+    detail: str = ""
+    length: int = 0
+
+
+class Encoder:
+    def __init__(self, stored: ChatTokenizer, config: EncodingConfig, escapes: bool = True) -> None:
+        tokenizer = stored.load()
+        self.config, self.escapes = config, escapes
+        self.vocabulary = Vocabulary(tokenizer, escapes)
+        self.renderer = Renderer(tokenizer.chat_template, tokenizer.special_tokens_map)
+        self.stop_ids: list[int] = stored.facts["stop_ids"]
+        self.eos_id: int = tokenizer.eos_token_id
+        self.text_opening = [id for id in tokenizer.encode("a")[:1] if id == tokenizer.bos_token_id]
+        self._control = re.compile(f"(?:{self.vocabulary.control_pattern})$")
+        self._stops = {tokenizer.convert_ids_to_tokens(id) for id in self.stop_ids}
+
+    def turns(self, conversation: Conversation) -> Iterator[Turn | Dropped]:
+        """Every turn that the config trains, in order, or why it cannot be trained."""
+        chat = EncodedChat(self, conversation)
+        encoded: dict[int, int] = {}  # Each turn's first round. No later turn fits an earlier one.
+        overflowing: set[int] = set()
+        for index in conversation.answers():
+            message = conversation.messages[index]
+            if not message.trained or (self.config.train_on == "last" and not message.final):
+                continue
+            if message.is_empty:
+                yield Dropped("empty_answer")
+                continue
+            if message.role == "text":
+                yield from self.windows(message, index)
+                continue
+            history = conversation.history(index)
+            if overflowing and not overflowing.isdisjoint(history):
+                yield Dropped("too_long")
+                continue
+            follows = next((earlier for earlier in reversed(history) if earlier in encoded), None)
+            try:
+                turn, start = chat.fit(index, history, follows, encoded.get(follows or -1, 0))
+            except Refused as error:
+                yield Dropped("refused_by_template", str(error))
+                continue
+            if turn.length > self.config.max_length:
+                if self.config.truncate == "right" and len(turn.prompt) >= self.config.max_length:
+                    overflowing.add(index)
+                yield Dropped("too_long", length=turn.length)
+            elif len(turn.prompt) == 0:
+                yield Dropped("empty_prompt")
+            else:
+                encoded[index] = start
+                yield turn
+
+    def windows(self, message: Message, index: int) -> Iterator[Turn]:
+        """Raw text. Windows overlap by one token, so that every token but the first is trained."""
+        text = self.vocabulary.encode(self.vocabulary.escape(message.content))
+        opening = [] if text[:1].tolist() == self.text_opening else self.text_opening
+        ids = np.concatenate([opening, text, [self.eos_id]]).astype(np.int32)
+        for start in range(0, len(ids) - 1, self.config.max_length - 1):
+            window = ids[start : start + self.config.max_length]
+            yield Turn(index, window[:1], window[1:], first_trained=1)
+
+    def target(self, text: str, ends_chat: bool) -> Ids:
+        """An answer's ids up to its closing control token, or with EOS where it has none."""
+        end, closed_at = len(text), None
+        while end:  # Back through the control tokens and white space after the answer.
+            end = len(text[:end].rstrip())
+            if not (token := self._control.search(text, max(end - 200, 0), end)):
+                break
+            if token[0] in self._stops:
+                closed_at = end
+            end = token.start()
+        ids = self.vocabulary.encode_continuation(text[:closed_at])
+        wants_eos = ends_chat and self.config.add_eos and self.eos_id not in ids[-1:]
+        return np.append(ids, np.int32(self.eos_id)) if closed_at is None or wants_eos else ids
+
+
+class EncodedChat:
+    """One conversation in the form that templates take, with its text escaped."""
+
+    def __init__(self, encoder: Encoder, conversation: Conversation) -> None:
+        self.encoder, self.conversation = encoder, conversation
+        self.tools = encoder.vocabulary.escape_nested(conversation.tools)
+        self.messages = [self._for_template(message) for message in conversation.messages]
+
+    def fit(
+        self, index: int, history: list[int], follows: int | None, earliest: int
+    ) -> tuple[Turn, int]:
+        """The turn with as many rounds as fit, and the first of them. It may still be too long."""
+        config, messages = self.encoder.config, self.conversation.messages
+
+        @cache
+        def turn_from(start: int) -> Turn:
+            kept = from_round(messages, history, start) if start else history
+            prompt, target = self._encode(index, kept)
+            first_trained = len(prompt)
+            if config.train_on == "all":
+                first_trained = max(self._trained_before(kept, follows, prompt), 1)
+            return Turn(index, prompt, target, first_trained, follows, cut=start > 0)
+
+        starts = round_starts(messages, history, earliest) if config.truncate == "left" else [0]
+        start = first_fitting(starts, lambda start: turn_from(start).length <= config.max_length)
+        return turn_from(start), start
+
+    def prompt(self, index: int) -> Ids:
+        """The ids that generation starts from. Old rounds leave until `max_length` is met."""
+        messages, history = self.conversation.messages, self.conversation.history(index)
+
+        @cache
+        def ids_from(start: int) -> Ids:
+            kept = [self.messages[i] for i in from_round(messages, history, start)]
+            return self.encoder.vocabulary.encode(self.encoder.renderer.prompt(kept, self.tools))
+
+        limit = self.encoder.config.max_length
+        starts = round_starts(messages, history, 0)
+        return ids_from(first_fitting(starts, lambda start: len(ids_from(start)) < limit))
+
+    def _encode(self, index: int, history: list[int]) -> tuple[Ids, Ids]:
+        renderer, before = self.encoder.renderer, [self.messages[i] for i in history]
+        if not before:
+            raise Refused("the chat begins with an answer, which has no prompt")
+        prompt = renderer.prompt(before, self.tools)
+        answer = answer_text(renderer, before, self.messages[index], self.tools, prompt)
+        target = self.encoder.target(answer, self.conversation.messages[index].final)
+        return self.encoder.vocabulary.encode(prompt), target
+
+    def _trained_before(self, history: list[int], follows: int | None, prompt: Ids) -> int:
+        """How much of the prompt an earlier turn has covered, when everything is trained."""
+        if follows not in history:
+            return 0
+        place = history.index(follows)
+        earlier = np.concatenate(self._encode(history[place], history[:place]))
+        if (shared := shared_length(earlier, prompt)) == len(earlier):
+            return shared
+        # The template rewrote that turn. It ends where a prompt for another question would part.
+        other = [*(self.messages[i] for i in history[: place + 1]), {"role": "user", "content": ""}]
+        text = self.encoder.renderer.prompt(other, self.tools)
+        return shared_length(self.encoder.vocabulary.encode(text), prompt)
+
+    def _for_template(self, message: Message) -> dict[str, Any]:
+        vocabulary = self.encoder.vocabulary
+        optional = {
+            "tool_calls": message.tool_calls,
+            "tool_call_id": message.tool_call_id,
+            "name": message.name,
+            "reasoning_content": message.reasoning,
+            "thinking": message.reasoning,
+        }
+        given = {key: vocabulary.escape_nested(value) for key, value in optional.items() if value}
+        content = vocabulary.escape(message.content, message.trusted)
+        return {"role": message.role, "content": content, **given}
+
+
+def join_turns(turns: Iterator[Turn]) -> list[Example]:
+    """Turns that extend one another form one example. A turn is trained in one example only."""
+    examples: list[Example] = []
+    ending_with: dict[int | None, int] = {}
+    for turn in turns:
+        example, place = turn.example, ending_with.get(turn.follows)
+        if place is not None and np.array_equal(
+            examples[place].ids, turn.prompt[: len(examples[place].ids)]
+        ):
+            example.trained[: len(examples[place].ids)] = examples[place].trained
+            examples[place] = example
+            del ending_with[turn.follows]
+        else:
+            place = len(examples)
+            examples.append(example)
+        ending_with[turn.index] = place
+    return examples
