@@ -1,12 +1,15 @@
 """The typed parameters of a run. Each section is what one or two steps read."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
     NonNegativeInt,
+    PlainSerializer,
     PositiveFloat,
     PositiveInt,
     field_validator,
@@ -24,7 +27,17 @@ Part = Literal[
     "messages", "tools", "system", "instruction", "input", "output", "history",
     "prompt", "completion", "id", "parent_id", "text",
 ]  # fmt: skip
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+Device = Literal["auto", "cpu", "cuda", "mps"]
 S = TypeVar("S", bound="Section")
+
+# ZenML puts an environment variable in the place of `${name}` in any parameter. In a prompt that
+# is a dollar sign and a column, so a word joiner parts the two while the text travels as JSON.
+Wording = Annotated[
+    str,
+    AfterValidator(lambda text: text.replace("$\u2060{", "${")),
+    PlainSerializer(lambda text: text.replace("${", "$\u2060{"), when_used="json"),
+]
 
 
 class Section(BaseModel):
@@ -55,8 +68,8 @@ class ModelSource(Section):
 
 
 class BaseModelConfig(ModelSource):
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    precision: Precision = "auto"
+    device: Device = "auto"
     quantization: Literal["4bit", "8bit"] | None = None
 
 
@@ -68,6 +81,10 @@ class SourceConfig(Section):
     revision: str | None = None
     encoding: str = "utf-8"
     sample_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
+
+    @property
+    def is_local(self) -> bool:
+        return Path(self.source).is_absolute()
 
     @field_validator("encoding")
     @classmethod
@@ -102,14 +119,14 @@ class DataConfig(SourceConfig):
 
 class TemplateConfig(Section):
     template: str = "model"
-    system: str | None = None
+    system: Wording | None = None
     template_kwargs: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Any] = {}
     add_bos: bool | None = None
 
 
 class PatternConfig(Section):
-    input: str | None = None
-    output: str | None = None
+    input: Wording | None = None
+    output: Wording | None = None
 
 
 class EncodingConfig(Section):
@@ -153,7 +170,7 @@ class TrainingConfig(Section):
 
 
 class EvaluationConfig(Section):
-    metrics: list[str] = Field(default=["loss", "exact_match", "rougeL"], min_length=1)
+    metrics: list[str] = Field(default=["rougeL", "exact_match", "loss"], min_length=1)
     max_examples: PositiveInt | None = None
     max_new_tokens: PositiveInt | None = None
     source_column: str | None = None
@@ -177,6 +194,15 @@ class PromotionConfig(Section):
     floors: dict[str, float] = {}
 
 
+class Trial(Section):
+    """What every contender is evaluated under."""
+
+    evaluation: EvaluationConfig
+    precision: Precision
+    device: Device
+    seed: int
+
+
 class Config(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     base_model: BaseModelConfig
@@ -192,6 +218,11 @@ class Config(Section):
         rule = self.promotion or PromotionConfig()
         needed = [*self.evaluation.metrics, *filter(None, [rule.metric]), *rule.floors]
         return self.evaluation.model_copy(update={"metrics": list(dict.fromkeys(needed))})
+
+    @property
+    def trial(self) -> Trial:
+        hardware = self.base_model.model_dump(include={"precision", "device"})
+        return Trial(evaluation=self.scoring, seed=self.seed, **hardware)
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:

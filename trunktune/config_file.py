@@ -30,6 +30,12 @@ class ConfigFile:
     path: Path
     parameters: Config
     run_options: dict[str, Any]
+    data_is_replaced: bool
+
+    @property
+    def model_name(self) -> str:
+        model = self.run_options.get("model")
+        return str(model.get("name", self.path.stem) if isinstance(model, dict) else self.path.stem)
 
 
 class _Loader(yaml.SafeLoader):
@@ -76,7 +82,7 @@ def read_config(path: Path, changes: Sequence[str] = (), data: str | None = None
     except ValidationError as error:
         raise UserError(f"{path.name}: " + "\n".join(explain(error))) from None
     _check_places(config)
-    return ConfigFile(path, config, document)
+    return ConfigFile(path, config, document, data is not None)
 
 
 def explain(error: ValidationError) -> Iterator[str]:
@@ -158,7 +164,7 @@ def _check_places(config: Config) -> None:
                 "data.source holds a password or a signature, which ZenML would record with the "
                 "run. Give credentials through the environment, or download the file."
             )
-        if Path(source.source).is_absolute() and not Path(source.source).exists():
+        if source.is_local and not Path(source.source).exists():
             raise UserError(
                 f"data.source: {source.source} does not exist. A path in a config starts from the "
                 "config's folder, and one on the command line from the working directory."

@@ -54,8 +54,8 @@ class Table:
         if (not text.isascii() or "\0" in text) and (found := _UNDECODED.search(text)):
             line = first_line + text.count("\n", 0, found.start())
             raise UserError(
-                f"{self.name}, line {line}: these bytes are not {self.encoding} text. Save the file "
-                "as UTF-8, or set data.encoding (cp1252 and utf-16 are common on Windows)."
+                f"{self.name}, line {line}: these bytes are not {self.encoding} text. Save the "
+                "file as UTF-8, or set data.encoding (cp1252 and utf-16 are common on Windows)."
             )
         return text
 
@@ -72,7 +72,7 @@ def _delimited(table: Table) -> Numbered:
     with table.open("rt") as file:
         lines = table.lines(file)
         early = list(islice(lines, 5 * HEADER_SEARCH_ROWS))
-        # Under a wrong separator a header is one cell; the widest reading also gives the best error.
+        # Under a wrong separator a header is one cell; the widest reading gives the best error.
         separator = max(SEPARATORS, key=lambda s: _header_rank(_split(early, s), table))
         rows = csv.reader(chain(early, lines), delimiter=separator, strict=True)
         first_line = 1

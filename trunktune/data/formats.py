@@ -56,8 +56,9 @@ class Reader:
                 f"Rename the column, or change {remedy}."
             )
         return (
-            f"the columns {list(header)} fit no known format. For a table, name them in the config, "
-            f'as in prompt.input: "{{{header[0]}}}" and prompt.output: "{{{header[-1]}}}". '
+            f"the columns {list(header)} fit no known format. For a table, name them in the "
+            f'config, as in prompt.input: "{{{header[0]}}}" and prompt.output: '
+            f'"{{{header[-1]}}}". '
             "For another format, set data.format and data.columns."
         )
 

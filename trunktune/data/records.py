@@ -29,12 +29,14 @@ class Faults:
     """Bad records: the first stops the run, unless the config allows a share of them."""
 
     allowed: float = 0.0
+    may_skip: bool = True
     found: list[str] = field(default_factory=list)
 
     def add(self, part: Part, number: int, error: BadRecord) -> None:
         self.found.append(f"{part.name}, row {number}: {error}")
         if not self.allowed:
-            raise UserError(f"{self.found[0]}\nTo skip such records, set data.max_bad_fraction.")
+            hint = "\nTo skip such records, set data.max_bad_fraction." * self.may_skip
+            raise UserError(self.found[0] + hint)
 
     def check(self, good_rows: int) -> None:
         bad, total = len(self.found), len(self.found) + good_rows

@@ -27,7 +27,6 @@ class Reply:
 
     text: str
     ending: str
-    ids: Sequence[int] = ()
 
 
 class Answerer:
@@ -70,17 +69,23 @@ class Answerer:
         return split_reasoning(self.encoder.vocabulary.decode(ids))[1].strip()
 
     @memory_advice()
+    def continuations(
+        self, prompts: Sequence[Ids], max_new_tokens: int, advance: Advance | None = None
+    ) -> list[list[int]]:
+        cache_tokens = Memory(self.model).cache_tokens()
+        decoding = Decoding(self.encoder.stop_ids, max_new_tokens, cache_tokens=cache_tokens)
+        return generate(self.model, prompts, decoding, advance)
+
     def reply(
         self, answers: Sequence[Answer], max_new_tokens: int, advance: Advance | None = None
     ) -> list[Reply]:
         stops = self.encoder.stop_ids
-        decoding = Decoding(stops, max_new_tokens, cache_tokens=Memory(self.model).cache_tokens())
         prompts = [self.prompt(answer) for answer in answers]
         return [
-            Reply(self.text_of(ids), "stop" if ids[-1] in stops else "token_limit", ids)
+            Reply(self.text_of(ids), "stop" if ids[-1] in stops else "token_limit")
             if ids
             else Reply("", "unanswerable")
-            for ids in generate(self.model, prompts, decoding, advance)
+            for ids in self.continuations(prompts, max_new_tokens, advance)
         ]
 
     @memory_advice()

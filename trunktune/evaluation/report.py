@@ -13,7 +13,8 @@ from trunktune.evaluation.structured import field_table
 from trunktune.evaluation.verdict import Verdict, interval_of, judge, resampled_scores
 from trunktune.folders import Folder, scratch_folder, write_lines
 from trunktune.models.stored import TunedModel
-from trunktune.pages import loss_chart, render_page
+from trunktune.pages import render_page
+from trunktune.pages.charts import training_chart
 
 CHANGES_SHOWN = 5
 WORDS_SHOWN = 400
@@ -23,7 +24,7 @@ class Report(Folder):
     """`report.html`, and all models' answers side by side in `predictions.jsonl` and `.csv`."""
 
 
-def compare(
+def write_report(
     model: TunedModel,
     answers: Mapping[str, Predictions],
     incumbent: tuple[str, TunedModel] | None,
@@ -50,7 +51,7 @@ def compare(
         items=len(rows),
         metrics=_with_intervals(answers, [row["group"] for row in rows], seed),
         endings={name: found.facts["endings"] for name, found in answers.items()},
-        chart=loss_chart(model.facts["history"]),
+        chart=training_chart(model.facts["history"]),
         fields={
             name: field_table(
                 [(row["models"][name]["prediction"], row["references"]) for row in rows]
@@ -64,7 +65,6 @@ def compare(
         folder,
         verdict=asdict(verdict),
         incumbent=incumbent and incumbent[0],
-        weights_digest=model.facts["weights_digest"],
         metrics={name: found.facts["scores"] for name, found in answers.items()},
         endings={name: found.facts["endings"] for name, found in answers.items()},
         items=len(rows),

@@ -33,7 +33,7 @@ def field_f1(found: Counter[Field], expected: Counter[Field]) -> float:
 
 
 def field_table(answers: Sequence[tuple[str, Sequence[str]]]) -> dict[str, tuple[int, float]]:
-    """For each field, how often the references hold it and its F1, over (prediction, references)."""
+    """Each field's count in the references and its F1, over (prediction, references)."""
     wanted: Counter[str] = Counter()
     given: Counter[str] = Counter()
     right: Counter[str] = Counter()

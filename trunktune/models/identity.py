@@ -1,5 +1,6 @@
 """Pin down which base model a config means, without loading it."""
 
+import hashlib
 from pathlib import Path
 
 from trunktune.config import BaseModelConfig
@@ -30,4 +31,5 @@ def pin_revision(model: BaseModelConfig) -> BaseModelConfig:
 def folder_stamp(model_id: str) -> str:
     """Changes when a local model's files do. Hashing gigabytes on every run would be too slow."""
     files = sorted(Path(model_id).iterdir()) if Path(model_id).is_dir() else []
-    return " ".join(f"{f.name}:{f.stat().st_size}:{f.stat().st_mtime_ns}" for f in files)
+    stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16] if stamps else ""

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedModel
+from transformers.utils.logging import set_tqdm_hook
 
 from trunktune.config import BaseModelConfig
 from trunktune.errors import UserError
@@ -24,6 +25,7 @@ def load_base(
     options: dict[str, Any] = {"revision": config.revision} if whole_weights is None else {}
     if config.quantization:
         options["quantization_config"] = _quantization(config.quantization, dtype)
+    set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
     try:
         model = AutoModelForCausalLM.from_pretrained(
             whole_weights or config.id,

@@ -28,6 +28,10 @@ class TunedModel(Folder):
     def weights(self) -> Path:
         return self.path / "weights"
 
+    @property
+    def patterns(self) -> PatternConfig:
+        return PatternConfig(**self.facts["patterns"])
+
     def seen_prompts(self) -> set[str]:
         return set((self.path / SEEN).read_text(encoding="ascii").split())
 
@@ -39,6 +43,6 @@ class TunedModel(Folder):
             ChatTokenizer(self.path / "tokenizer"),
             EncodingConfig(**self.facts["encoding"]),
             self.facts["escapes"],
-            PatternConfig(**self.facts["patterns"]),
+            self.patterns,
             self.weights,
         )

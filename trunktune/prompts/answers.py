@@ -36,7 +36,7 @@ def answer_text(
     }
     finished = renderer.finished([*history, bare | {"content": answer}], tools)
     head = renderer.finished([*history, ANSWER], tools).rpartition(ANSWER["content"])[0]
-    head = _HALF_A_MARKER.sub("", commonprefix([head, finished]))
+    head = _HALF_A_MARKER.sub("", commonprefix([head, finished]))  # noqa: RUF071
     body = finished[len(head) :]
     if beside_calls not in body:
         body = beside_calls + body

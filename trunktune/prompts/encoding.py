@@ -18,7 +18,7 @@ from trunktune.prompts.answers import answer_text
 from trunktune.prompts.rendering import Refused, Renderer
 from trunktune.prompts.tokenizer import ChatTokenizer
 from trunktune.prompts.truncation import first_fitting, from_round, round_starts
-from trunktune.prompts.vocabulary import Vocabulary
+from trunktune.prompts.vocabulary import BREAK, Vocabulary
 from trunktune.tree.merge import Example, Ids, shared_length
 
 
@@ -160,6 +160,11 @@ class EncodedChat:
         limit = self.encoder.config.max_length
         starts = round_starts(messages, history, 0)
         return ids_from(first_fitting(starts, lambda start: len(ids_from(start)) < limit))
+
+    def is_verbatim(self, history: list[int], prompt: Ids) -> bool:
+        """Whether the prompt holds all of this history, with no control token disarmed."""
+        text = self.encoder.renderer.prompt([self.messages[i] for i in history], self.tools)
+        return BREAK not in text and len(self.encoder.vocabulary.encode(text)) == len(prompt)
 
     def _encode(self, index: int, history: list[int]) -> tuple[Ids, Ids]:
         renderer, before = self.encoder.renderer, [self.messages[i] for i in history]

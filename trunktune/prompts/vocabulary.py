@@ -13,8 +13,8 @@ from trunktune.tree.merge import Ids
 
 # Put inside a control token that a record spells out, and carried through rendering. The text on
 # either side is encoded apart, so the token cannot form. It is printable, to survive `repr`.
-_BREAK = "⸙"
-_LONE_BREAK = re.compile(f"({_BREAK}{_BREAK}?)")
+BREAK = "⸙"
+_LONE_BREAK = re.compile(f"({BREAK}{BREAK}?)")
 _CACHED_PIECE_LENGTH = 4000
 
 
@@ -31,7 +31,7 @@ class Vocabulary:
         control = [token for token in settings["added_tokens"] if token["special"]]
         self.control_tokens: dict[int, str] = {token["id"]: token["content"] for token in control}
         self.control_pattern = _any_of(self.control_tokens.values())
-        self._typed = re.compile(f"(?=({self.control_pattern if escapes else '(?!)'}))|{_BREAK}")
+        self._typed = re.compile(f"(?=({self.control_pattern if escapes else '(?!)'}))|{BREAK}")
         # The tokenizer starts afresh at such a token, so the pieces of a chat can be cached.
         independent = [
             token["content"]
@@ -49,7 +49,7 @@ class Vocabulary:
             if match[1] is None or not any(a <= at and match.end(1) <= b for a, b in trusted):
                 pieces.append(text[start : at + 1])
                 start = at + 1
-        return _BREAK.join([*pieces, text[start:]])
+        return BREAK.join([*pieces, text[start:]])
 
     def escape_nested(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -84,10 +84,10 @@ class Vocabulary:
     def _piece(self, text: str, opens: bool = True) -> Ids:
         ids: list[int] = []
         for part in _LONE_BREAK.split(text):
-            if part and part != _BREAK:
+            if part and part != BREAK:
                 tokenizer = self._opening if opens and not ids else self._continuing
                 ids += tokenizer.encode(
-                    part.replace(_BREAK * 2, _BREAK), add_special_tokens=False
+                    part.replace(BREAK * 2, BREAK), add_special_tokens=False
                 ).ids
         return np.array(ids, np.int32)
 

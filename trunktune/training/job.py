@@ -57,5 +57,6 @@ def finetune(
         **{key: tokens.facts[key] for key in ("patterns", "encoding", "escapes")},
         training=training.model_dump(),
         weights_digest=digest(folder / "weights", "*.safetensors"),
+        ancestors=[],
         history=read_history(job),
     )

@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -49,11 +50,12 @@ def train(job: Job) -> None:
     model = _trainable_model(job, dtype, longest)
     budget = _budget(job, model, longest)
 
-    is_first = args.local_process_index == 0
+    is_first, workers = args.local_process_index == 0, args.world_size
+    precision = str(dtype).removeprefix("torch.")
     if is_first:
         logger.info(
-            f"Training {args.max_steps} steps of {job.training.batch_size} records on {device.type} "
-            f"in {str(dtype).removeprefix('torch.')}, in {args.world_size} process(es)."
+            f"Training {args.max_steps} steps of {job.training.batch_size} records on "
+            f"{device.type} in {precision}" + f", in {workers} processes" * (workers > 1) + "."
         )
     trainer = TreeTrainer(
         model, args, Supervised(), records, validation, job.training.batch_size, budget
@@ -65,7 +67,8 @@ def train(job: Job) -> None:
         options = {"save_embedding_layers": False} if job.training.lora else {}
         trainer.model.save_pretrained(job.output / "weights", **options)
         (job.output / "weights" / "README.md").unlink(missing_ok=True)  # peft's empty form.
-        history = _history(trainer.state.log_history) | {"processes": args.world_size}
+        history = _history(trainer.state.log_history, trainer.objective.measures[1:])
+        history |= {"processes": args.world_size, "precision": precision}
         (job.output / "history.json").write_text(json.dumps(history), encoding="utf-8")
 
 
@@ -118,12 +121,13 @@ class _Reporter(TrainerCallback):
         self.advance(int("loss" in logs), status)
 
 
-def _history(log: list[dict[str, Any]]) -> dict[str, Any]:
+def _history(log: list[dict[str, Any]], measures: Sequence[str]) -> dict[str, Any]:
     steps = [entry for entry in log if "loss" in entry]
     return {
         "losses": [entry["loss"] for entry in steps],
         "step_seconds": [entry["seconds"] for entry in steps],
         "examples": sum(entry["records"] for entry in steps),
+        "measures": {name: [entry[name] for entry in steps] for name in measures},
         "resumed_from_step": 0,
         "validation": [
             [entry["step"], entry["eval_loss"]] for entry in log if "eval_loss" in entry

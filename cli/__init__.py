@@ -1,0 +1,1 @@
+"""Commands and terminal output. Heavy imports wait for the command that needs them."""

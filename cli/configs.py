@@ -1,0 +1,18 @@
+"""Find the config that the command line names."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from trunktune.config_file import ConfigFile, read_config
+from trunktune.errors import UserError, suggestion
+
+ROOT = Path(__file__).parents[1]
+
+
+def open_config(name: str, changes: Sequence[str], data: str | None) -> ConfigFile:
+    bundled = ROOT / "configs"
+    for path in (Path(name), bundled / name, bundled / f"{name}.yaml"):
+        if path.is_file():
+            return read_config(path, changes, data)
+    known = [path.name for path in (*bundled.glob("*.yaml"), *Path().glob("*.yaml"))]
+    raise UserError(f"--config: there is no file {name}. {suggestion(Path(name).name, known)}")

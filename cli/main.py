@@ -1,0 +1,170 @@
+"""The commands and their options."""
+
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trunktune.errors import UserError
+from trunktune.evaluation.names import TEXT_METRICS
+from trunktune.quiet import quiet_libraries
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+NEW_FILE = click.Path(dir_okay=False, path_type=Path)
+
+summary_option = click.option("--summary", type=NEW_FILE, help="Write the results there as JSON.")
+version_option = click.option(
+    "--version",
+    metavar="V",
+    help="A version or a stage. Default: the config's stage, else the newest trained version.",
+)
+
+
+def with_config(command: Callable[..., None]) -> Callable[..., None]:
+    """Hands the command the config as `file`, read and checked."""
+
+    @click.option("--config", metavar="C", help="A YAML file, or the name of a bundled one.")
+    @click.option("--data", metavar="SOURCE", help="Use this file, folder, URL or Hub id.")
+    @click.option("--set", "changes", metavar="KEY=VALUE", multiple=True, help="Set a parameter.")
+    @functools.wraps(command)
+    def read(config: str | None, data: str | None, changes: list[str], **options: Any) -> None:
+        if later := click.get_current_context().invoked_subcommand:
+            if config or data or changes or any(options.values()):
+                raise click.UsageError(f"Write the options after `{later}`.")
+            return
+        if config is None:
+            raise click.UsageError("Name a config, as in --config finetune.yaml.")
+        from cli.configs import open_config
+
+        if options.pop("accelerate", False):
+            changes = ["training.processes=auto", *changes]
+        command(open_config(config, changes, data), **options)
+
+    return read
+
+
+@click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@with_config
+@click.option("--no-cache", is_flag=True, help="Run every step again.")
+@click.option("--accelerate", is_flag=True, help="Train in one process per GPU.")
+@summary_option
+def trunktune(file: Any, no_cache: bool, summary: Path | None) -> None:
+    """Fine-tune a language model, and promote it only on evidence.
+
+    Without a command, runs the training pipeline.
+    """
+    from cli import runs
+
+    runs.train(file, no_cache, summary)
+
+
+@trunktune.command()
+@with_config
+@click.option("--json", "as_json", is_flag=True, help="Print counts and token ids as JSON.")
+@click.option("--limit", type=click.IntRange(0), default=3, help="Examples to show.  [default: 3]")
+def inspect(file: Any, as_json: bool, limit: int) -> None:
+    """Show what would be trained, token by token."""
+    from cli import inspection
+
+    inspection.show(file.parameters, as_json, limit)
+
+
+@trunktune.command()
+@with_config
+@version_option
+@click.option("--no-cache", is_flag=True, help="Run every step again.")
+@summary_option
+def evaluate(file: Any, version: str | None, no_cache: bool, summary: Path | None) -> None:
+    """Score a stored model on the config's data, or on --data."""
+    from cli import runs
+
+    runs.evaluate(file, version, no_cache, summary)
+
+
+@trunktune.command()
+@with_config
+@version_option
+@click.option("--input", "source", type=FILE, help="Records to answer. Without it, a chat.")
+@click.option("--output", type=NEW_FILE, help="JSON Lines. Default: standard output.")
+@click.option("--overwrite", is_flag=True, help="Replace the output file.")
+def generate(
+    file: Any, version: str | None, source: Path | None, output: Path | None, overwrite: bool
+) -> None:
+    """Answer a file's records with a stored model, or chat with it."""
+    if output and not source:
+        raise click.UsageError("--output needs --input: a chat is not saved.")
+    from cli import answers
+
+    if source:
+        answers.answer_file(file, version, source, output, overwrite)
+    else:
+        answers.chat(file, version)
+
+
+@trunktune.command()
+@with_config
+@version_option
+@click.option("--output", type=click.Path(path_type=Path), required=True, help="A new folder.")
+@click.option("--adapter-only", is_flag=True, help="Leave the base model's weights out.")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier export.")
+def export(file: Any, version: str | None, output: Path, **options: bool) -> None:
+    """Write a stored model as a Hugging Face folder, and check it."""
+    from cli import versions
+
+    versions.export(file, version, output, **options)
+
+
+@trunktune.command()
+@with_config
+def versions(file: Any) -> None:
+    """List the model's versions, with stage and scores."""
+    from cli import versions
+
+    versions.show(file)
+
+
+@trunktune.command()
+@with_config
+@click.option("--version", metavar="V", required=True, help="A version, or the stage it is in.")
+@click.option(
+    "--stage", type=click.Choice(["staging", "production"]), help="Default: the config's."
+)
+def promote(file: Any, version: str, stage: str | None) -> None:
+    """Put a version in a stage by hand, as to roll back."""
+    from cli import versions
+
+    versions.promote(file, version, stage)
+
+
+@trunktune.command()
+@click.option("--metric", type=click.Choice(TEXT_METRICS, case_sensitive=False), required=True)
+@click.option("--predictions", type=FILE, required=True)
+@click.option("--references", type=FILE, multiple=True, required=True, help="May be repeated.")
+@click.argument("more_references", type=FILE, nargs=-1, metavar="")
+@click.option("--sources", type=FILE, help="The uncorrected text, for gleu.")
+def score(
+    metric: str,
+    predictions: Path,
+    references: tuple[Path, ...],
+    more_references: tuple[Path, ...],
+    sources: Path | None,
+) -> None:
+    """Compute a metric over text files, an item a line."""
+    from trunktune.evaluation.text_files import score_files
+
+    value = score_files(metric, predictions, [*references, *more_references], sources)
+    click.echo(f"{metric} {value:.6f}")
+
+
+def main() -> None:
+    quiet_libraries()
+    try:
+        trunktune()
+    except UserError as error:
+        from trunktune.prompts.view import printable
+
+        click.echo(f"Error: {printable(str(error))}", err=True)
+        sys.exit(2)

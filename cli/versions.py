@@ -1,0 +1,56 @@
+"""`versions`, `promote` and `export`."""
+
+from pathlib import Path
+
+from cli.store import open_store, stored_version
+from cli.terminal import console, say, table
+from trunktune.config_file import ConfigFile
+from trunktune.prompts.view import printable
+
+
+def show(file: ConfigFile) -> None:
+    open_store()
+    from steps.registry import rolled_back, versions_of
+
+    if not (versions := versions_of(file.model_name)):
+        say(f"The model {file.model_name} has no versions yet.")
+        return
+    undone = {v.id for stage in ("staging", "production") for v in rolled_back(versions, stage)}
+    listing = table("version", "date", "stage", "scores", "verdict")
+    for version in versions:
+        facts = version.run_metadata
+        scores = facts.get("metrics", {}).get("tuned", {})
+        listing.add_row(
+            printable(version.name),
+            f"{version.created:%Y-%m-%d}",
+            "rolled back" if version.id in undone else version.stage or "",
+            printable("\n".join(f"{name} {value:.3f}" for name, value in scores.items())),
+            printable(facts.get("verdict", {}).get("reason", "Its run did not finish.")),
+        )
+    console.print(listing)
+    say("\nEach score is on the test data of its own run.", "dim")
+
+
+def promote(file: ConfigFile, wanted: str, stage: str | None) -> None:
+    version, rule = stored_version(file, wanted), file.parameters.promotion
+    from steps.registry import promote_by_hand
+
+    stage = stage or (rule.stage if rule else "staging")
+    former = promote_by_hand(version, stage)
+    say(f"Version {version.name} of {file.model_name} is now in {stage}.")
+    if former:
+        say(f"Version {former.name} is archived, and no run will promote it again.")
+
+
+def export(
+    file: ConfigFile, wanted: str | None, output: Path, adapter_only: bool, overwrite: bool
+) -> None:
+    from trunktune.export.folder import check_destination
+
+    check_destination(output, overwrite)
+    version = stored_version(file, wanted)
+    from steps.publishing import export_version
+
+    check = export_version(version, output, file.parameters.base_model.device, adapter_only)
+    say(f"Exported version {version.name} of {file.model_name} to {output}.")
+    say(check.sentence(), None if check.agrees else "yellow")

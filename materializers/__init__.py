@@ -1,0 +1,1 @@
+"""Store the library's folders as ZenML artifacts."""

@@ -1,0 +1,39 @@
+"""One way to store every artifact: its folder is copied as it is, with a preview beside it."""
+
+from pathlib import Path
+from typing import Any
+
+from zenml.enums import VisualizationType
+from zenml.materializers.base_materializer import BaseMaterializer
+from zenml.utils.io_utils import copy_dir, is_remote
+
+from trunktune.folders import Folder, digest, scratch_folder
+
+
+class FolderMaterializer(BaseMaterializer):
+    ASSOCIATED_TYPES: tuple[type, ...] = (Folder,)  # type: ignore[misc]
+
+    def save(self, data: Folder) -> None:
+        copy_dir(str(data.path), f"{self.uri}/files")
+
+    def load(self, data_type: type[Any]) -> Any:
+        stored = f"{self.uri}/files"
+        if not is_remote(stored):
+            return data_type(Path(stored))
+        # Not ZenML's temporary folder, which goes when the step ends, under a lazy reader's feet.
+        folder = scratch_folder()
+        copy_dir(stored, str(folder))
+        return data_type(folder)
+
+    def compute_content_hash(self, data: Folder) -> str:
+        """A step that reruns and gives the same files leaves the steps after it cached."""
+        return digest(data.path)
+
+    def save_visualizations(self, data: Folder) -> dict[str, VisualizationType]:
+        page = f"{self.uri}/preview.html"
+        with self.artifact_store.open(page, "wb") as file:
+            file.write(self.preview(data).encode())
+        return {page: VisualizationType.HTML}
+
+    def preview(self, data: Any) -> str:
+        raise NotImplementedError

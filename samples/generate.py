@@ -1,0 +1,153 @@
+"""Write the bundled samples. All of them are synthetic: patterns filled in by a seeded generator.
+
+Run it as `python samples/generate.py`.
+"""
+
+import csv
+import itertools
+import json
+import random
+from collections.abc import Iterator
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+TITLES = [
+    f"{first} {second}"
+    for first in "Amber Broken Copper Distant Frozen Hollow Iron Lunar Misty Silent Velvet Wild".split()
+    for second in "Anchor Bastion Canyon Compass Harbor Lantern Orchard Signal Summit Voyage".split()
+]
+GENRES = ["adventure", "puzzle", "racing", "shooter", "sport", "strategy"]
+PLATFORMS = ["PC", "PlayStation", "Xbox", "Nintendo"]
+OPINIONS = {"excellent": "brilliant", "good": "good", "average": "just okay", "poor": "awful"}
+# A dialogue act, its attributes in order, and ways to say it.
+ACTS = [
+    ("inform", "name release_year genres", "{name} is a {genres} game from {release_year}."),
+    ("inform", "name release_year genres", "In {release_year}, the {genres} game {name} came out."),
+    ("inform", "name genres platforms", "{name} is a {genres} game that runs on {platforms}."),
+    ("confirm", "name release_year", "Do you mean {name} from {release_year}?"),
+    ("confirm", "name platforms", "You mean {name} on {platforms}, right?"),
+    ("give_opinion", "name rating genres", "I think {name} is {opinion}, as {genres} games go."),
+    ("give_opinion", "name rating platforms", "For me, {name} on {platforms} is {opinion}."),
+    ("recommend", "name genres", "Since you like {genres} games, you should try {name}."),
+    ("suggest", "name platforms", "Have you ever played {name} on {platforms}?"),
+    (
+        "request_explanation",
+        "rating genres",
+        "Why do you find {genres} games like {name} {opinion}?",
+    ),
+]
+
+
+def games(rng: random.Random) -> Iterator[dict]:
+    for name, (act, attributes, sentence) in rng.sample(list(itertools.product(TITLES, ACTS)), 800):
+        rating = rng.choice(list(OPINIONS))
+        values = {
+            "name": name,
+            "release_year": rng.randint(1998, 2024),
+            "genres": rng.choice(GENRES),
+            "platforms": rng.choice(PLATFORMS),
+            "rating": rating,
+        }
+        meaning = ", ".join(f"{key}[{values[key]}]" for key in attributes.split())
+        target = sentence.format(opinion=OPINIONS[rating], **values).replace(" a adv", " an adv")
+        yield {"meaning_representation": f"{act}({meaning})", "target": target}
+
+
+SUBJECTS = ["My neighbour", "The teacher", "Our driver", "Her brother", "The baker", "His cousin"]
+VERBS = [("buy", "bought"), ("take", "took"), ("find", "found"), ("bring", "brought")]
+THINGS = ["umbrella", "apple", "old map", "ticket", "lamp", "envelope", "basket", "camera"]
+
+
+def grammar(rng: random.Random) -> Iterator[dict]:
+    for subject, (verb, past), thing in itertools.product(SUBJECTS, VERBS, THINGS):
+        article, wrong = ("an", "a") if thing[0] in "aeiou" else ("a", "an")
+        for right, slips, when in (
+            (past, [verb, f"has {past}"], "yesterday"),
+            (f"{verb}s", [verb, f"is {verb}"], "every week"),
+        ):
+            slip = rng.choice(
+                [*(f"{form} {article}" for form in slips), f"{right} {wrong}", f"{right}"]
+            )
+            yield {
+                "input": f"{subject} {slip} {thing} {when}.",
+                "target": f"{subject} {right} {article} {thing} {when}.",
+            }
+
+
+def _sums(rng: random.Random, count: int) -> list[tuple[int, int]]:
+    return rng.sample(list(itertools.product(range(2, 40), range(2, 20))), count)
+
+
+STOCK_TOOL = {
+    "name": "count_stock",
+    "description": "Count an item in the shop.",
+    "parameters": {
+        "type": "object",
+        "properties": {"item": {"type": "string"}},
+        "required": ["item"],
+    },
+}
+
+
+def chats(rng: random.Random) -> Iterator[dict]:
+    for number, (first, second) in enumerate(_sums(rng, 400)):
+        thing = rng.choice(THINGS)
+        if number % 4:
+            texts = [
+                ("user", f"I have {first} {thing}s and get {second} more. How many is that?"),
+                ("assistant", f"{first} + {second} = {first + second} {thing}s."),
+                ("user", "And if I lose one?"),
+                ("assistant", f"{first + second} - 1 = {first + second - 1} {thing}s."),
+            ]
+            yield {"messages": [{"role": role, "content": text} for role, text in texts]}
+            continue
+        call = {"name": "count_stock", "arguments": {"item": thing}}
+        messages = [
+            {"role": "user", "content": f"Order {number} needs {second} {thing}s. Have we any?"},
+            {"role": "assistant", "tool_calls": [{"type": "function", "function": call}]},
+            {"role": "tool", "content": json.dumps({"count": first})},
+            {"role": "assistant", "content": f"We have {first} {thing}s in stock."},
+        ]
+        yield {"messages": messages, "tools": [{"type": "function", "function": STOCK_TOOL}]}
+
+
+def chained(rng: random.Random) -> Iterator[dict]:
+    for number, (first, second) in enumerate(_sums(rng, 250)):
+        total = first + second
+        rounds = [
+            ("a", None, f"What is {first} plus {second}?", f"{first} + {second} = {total}."),
+            ("b", "a", "Now double it.", f"{total} x 2 = {2 * total}."),
+            ("c", "a", "Now add ten.", f"{total} + 10 = {total + 10}."),
+        ]
+        for own, parent, instruction, output in rounds:
+            yield {
+                "id": f"{number}{own}",
+                "parent_id": f"{number}{parent}" if parent else "",
+                "instruction": instruction,
+                "output": output,
+            }
+
+
+def write(name: str, rows: Iterator[dict]) -> None:
+    path, listed = HERE / name, list(rows)
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        if path.suffix == ".jsonl":
+            file.writelines(json.dumps(row) + "\n" for row in listed)
+        else:
+            writer = csv.DictWriter(file, list(listed[0]), lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(listed)
+
+
+SAMPLES = {
+    "games/train.csv": games,
+    "grammar.csv": grammar,
+    "chat.jsonl": chats,
+    "chained.csv": chained,
+}
+
+if __name__ == "__main__":
+    for name, make in SAMPLES.items():
+        write(name, make(random.Random(0)))

@@ -1,0 +1,82 @@
+"""Set the candidate against the model in service, and replace that one only on evidence."""
+
+import logging
+from typing import Annotated, Any
+
+from zenml import get_step_context, log_metadata, save_artifact, step
+
+from materializers.results import ReportMaterializer
+from steps import registry
+from steps.caching import cache_policy
+from steps.evaluation import answers_of_holder
+from steps.registry import Holder
+from trunktune.config import PromotionConfig, Trial
+from trunktune.data.prompts import Prompts
+from trunktune.evaluation.predictions import Predictions
+from trunktune.evaluation.report import Report, write_report
+from trunktune.models.stored import TunedModel
+
+logger = logging.getLogger(__name__)
+
+
+@step(enable_cache=False)
+def find_incumbent(stage: str | None) -> Annotated[Holder, "incumbent"]:
+    return registry.holder_of(get_step_context().model.name, stage) if stage else Holder()
+
+
+@step(cache_policy=cache_policy(), output_materializers=ReportMaterializer)
+def compare(
+    adapter: TunedModel,
+    base: Predictions,
+    tuned: Predictions,
+    incumbent: Holder,
+    incumbents: Predictions,
+    rule: PromotionConfig | None,
+    seed: int,
+) -> Annotated[Report, "report"]:
+    answers = {"base": base, "incumbent": incumbents, "tuned": tuned}
+    rival = (incumbent.version, incumbent.model()) if incumbent.version else None
+    return write_report(adapter, answers, rival, rule or PromotionConfig(), seed)
+
+
+@step(enable_cache=False)
+def promote(
+    report: Report,
+    adapter: TunedModel,
+    prompts: Prompts,
+    base: Predictions,
+    tuned: Predictions,
+    rule: PromotionConfig | None,
+    trial: Trial,
+) -> Annotated[dict[str, Any], "verdict"]:
+    """`prompts`, `base` and `tuned` serve to judge again if another run has taken the stage."""
+    model = get_step_context().model
+    with registry.local_lock("promotion"):
+        holder = registry.holder_of(model.name, rule.stage) if rule else Holder()
+        if holder.version != report.facts["incumbent"]:
+            logger.info("The stage has changed hands during this run, so it is judged again.")
+            answers = Predictions.none()
+            if holder.version:
+                answers = answers_of_holder(holder, prompts, trial)
+            report = compare.entrypoint(adapter, base, tuned, holder, answers, rule, trial.seed)
+            save_artifact(report, "report", materializer=ReportMaterializer)
+        verdict = {"format_version": 1, "promoted": False, **report.facts["verdict"]}
+        if rule and verdict["better"]:
+            if copy := _rolled_back_copy(model.name, rule.stage, adapter):
+                verdict["reason"] += f" But it is version {copy} again, which was rolled back."
+            else:
+                model.set_stage(rule.stage, force=True)
+                verdict["promoted"] = True
+        verdict["stage"] = rule and rule.stage
+        # Here, because a cached step would not record them on this version.
+        scores = {"metrics": report.facts["metrics"], "verdict": verdict}
+        log_metadata(scores | {"weights": adapter.facts["weights_digest"]}, infer_model=True)
+    log_metadata(scores, run_id_name_or_prefix=get_step_context().pipeline_run.id)
+    return verdict
+
+
+def _rolled_back_copy(name: str, stage: str, adapter: TunedModel) -> str | None:
+    for version in registry.rolled_back(registry.versions_of(name), stage):
+        if version.run_metadata.get("weights") == adapter.facts["weights_digest"]:
+            return version.name
+    return None

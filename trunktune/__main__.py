@@ -1,0 +1,19 @@
+"""The command's entry, in a checkout and in an installed wheel."""
+
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    # ZenML names steps and materializers by import path, so both must find them at the top level.
+    package = Path(__file__).resolve().parent
+    root = package / "_app" if (package / "_app").is_dir() else package.parent
+    sys.path.insert(0, str(root))
+
+    from cli.main import main as run
+
+    run()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,110 @@
+"""Does the export, under plain transformers, answer as the model that was judged?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+
+from trunktune.data.prompts import Prompts
+from trunktune.evaluation.answering import Answerer
+from trunktune.evaluation.items import Answer, final_answers
+from trunktune.models.hardware import choose_device
+from trunktune.models.loading import is_adapter, load_base
+from trunktune.models.stored import Contender
+from trunktune.prompts.encoding import EncodedChat
+from trunktune.tree.logprobs import token_logprobs
+from trunktune.tree.merge import Example, TokenTree
+
+PROMPTS = 4
+NEW_TOKENS = 48
+
+
+@dataclass(frozen=True)
+class Check:
+    """`drift` is the largest difference in the log-probability of a token of the answers."""
+
+    prompts: int
+    same_prompts: int
+    same_answers: int
+    drift: float
+
+    @property
+    def agrees(self) -> bool:
+        return self.prompts == self.same_prompts == self.same_answers
+
+    def sentence(self) -> str:
+        return (
+            f"Reloaded with plain transformers and tried on {self.prompts} prompts: "
+            f"{self.same_prompts} had the evaluated model's prompt tokens and {self.same_answers} "
+            f"its answer. Log-probabilities differ by at most {self.drift:.1e}."
+        )
+
+
+@dataclass(frozen=True)
+class _Probe:
+    """Without `messages`, the beginning of a raw text."""
+
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]]
+    prompt: list[int]
+    answer: list[int]
+    logprobs: torch.Tensor
+
+
+@torch.no_grad()
+def compare_with_evaluated(folder: Path, contender: Contender, prompts: Prompts) -> Check:
+    probes = list(islice(_probes(Answerer(contender), prompts), PROMPTS))
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), _plain_model(folder, contender)
+    settings = GenerationConfig.from_pretrained(folder, max_new_tokens=NEW_TOKENS)
+    same_prompts, same_answers, drift = 0, 0, 0.0
+    for probe in probes:
+        prompt = probe.prompt
+        if probe.messages:
+            prompt = tokenizer.apply_chat_template(
+                probe.messages, tools=probe.tools or None, add_generation_prompt=True
+            )["input_ids"]
+        ids = torch.tensor([prompt], device=model.device)
+        output = model.generate(
+            input_ids=ids, attention_mask=torch.ones_like(ids), generation_config=settings
+        )
+        same_prompts += prompt == probe.prompt
+        same_answers += output[0, len(prompt) :].tolist()[: len(probe.answer)] == probe.answer
+        logprobs = token_logprobs(model, TokenTree.merge([Example.of(prompt, probe.answer)]))
+        drift = max(drift, float((logprobs - probe.logprobs).abs().max()))
+    return Check(len(probes), same_prompts, same_answers, drift)
+
+
+def _probes(answerer: Answerer, prompts: Prompts) -> Iterator[_Probe]:
+    """Whole prompts without typed control tokens: for those alone the promise holds."""
+    encoder = answerer.encoder
+    for conversation in chain(prompts.conversations("test"), prompts.conversations("train")):
+        answer: Answer = final_answers(conversation)[0]
+        history = conversation.history(answer.index)
+        chat = EncodedChat(encoder, conversation)
+        messages = [chat.messages[index] for index in history]
+        if answer.message.role == "text":
+            prompt = answerer.examples(answer)[0].ids[:16]
+        elif not len(prompt := answerer.prompt(answer)) or not chat.is_verbatim(history, prompt):
+            continue
+        (ids,) = answerer.continuations([prompt], NEW_TOKENS)
+        if ids:
+            logprobs = token_logprobs(answerer.model, TokenTree.merge([Example.of(prompt, ids)]))
+            yield _Probe(messages, chat.tools, prompt.tolist(), ids, logprobs)
+
+
+def _plain_model(folder: Path, contender: Contender) -> Any:
+    if is_adapter(folder):
+        from peft import PeftModel
+
+        base = load_base(contender.base)
+        base.generation_config = GenerationConfig()
+        return PeftModel.from_pretrained(base, folder).eval()
+    return AutoModelForCausalLM.from_pretrained(
+        folder,
+        device_map={"": choose_device(contender.base.device)},
+        trust_remote_code=contender.base.trust_remote_code,
+    )

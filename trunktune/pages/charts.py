@@ -1,0 +1,28 @@
+"""Charts, as addresses of embedded images."""
+
+import base64
+import io
+from typing import Any
+
+
+def training_chart(history: dict[str, Any]) -> str:
+    """The loss over the steps, and beside it whatever else the objective measures."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    curves = {"loss": history["losses"], **history["measures"]}
+    figure = Figure(figsize=(7.6, 2.7), layout="constrained")
+    panels = figure.subplots(1, len(curves), squeeze=False)[0]
+    for axes, (name, values) in zip(panels, curves.items(), strict=True):
+        style = ".-" if len(values) < 20 else "-"
+        axes.plot(range(1, len(values) + 1), values, style, label="training")
+        axes.set_xlabel("step")
+        axes.set_title(name.replace("_", " "), loc="left", fontsize=10)
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+        axes.spines[["top", "right"]].set_visible(False)
+    if history["validation"]:
+        panels[0].plot(*zip(*history["validation"], strict=True), "o-", label="validation")
+        panels[0].legend(frameon=False)
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=150)
+    return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()

@@ -1,0 +1,97 @@
+"""Answer new records with a stored model, prompted as it was trained."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trunktune.config import Device, Precision, SourceConfig
+from trunktune.data.conversation import Row
+from trunktune.data.formats import Reader
+from trunktune.data.patterns import columns_of
+from trunktune.data.records import Faults, open_parts, read_part
+from trunktune.data.sources import Part
+from trunktune.errors import UserError
+from trunktune.evaluation.items import Answer
+from trunktune.models.stored import TunedModel
+from trunktune.progress import progress
+
+if TYPE_CHECKING:
+    from trunktune.evaluation.answering import Answerer
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_NEW_TOKENS = 512
+
+
+class Model:
+    """A stored model's folder. Its weights load with the first answer."""
+
+    def __init__(
+        self,
+        path: str | Path,
+        *,
+        precision: Precision = "auto",
+        device: Device = "auto",
+        max_new_tokens: int | None = None,
+    ) -> None:
+        stored = TunedModel(Path(path))
+        self.path = stored.path
+        self._contender, self._patterns = stored.contender(precision, device), stored.patterns
+        self._max_new_tokens = max_new_tokens or DEFAULT_NEW_TOKENS
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that its prompt is made from. None for a model of chats."""
+        return columns_of(self._patterns.input)
+
+    def answer(self, records: Iterable[Mapping[str, Any]]) -> list[str]:
+        """One greedy answer a record. A record is a row of any format; it needs no answer."""
+        reader = Reader(None, {}, self._patterns, needs_answers=False)
+        questions = []
+        for number, record in enumerate(records, 1):
+            part = Part("records", "test", iter([(number, dict(record))]))
+            questions += _questions(part, reader)
+        return self._reply(questions)
+
+    def answer_file(self, source: SourceConfig) -> list[Row]:
+        """The file's rows, each with a `prediction`."""
+        reader = Reader(source.format, source.columns, self._patterns, needs_answers=False)
+        questions = [q for part in open_parts(source, reader, []) for q in _questions(part, reader)]
+        return [
+            {f"earlier_{k}" if k == "prediction" else k: v for k, v in question.record.items()}
+            | {"prediction": text}
+            for question, text in zip(questions, self._reply(questions), strict=True)
+        ]
+
+    @cached_property
+    def _answerer(self) -> "Answerer":
+        from trunktune.evaluation.answering import Answerer
+
+        return Answerer(self._contender)
+
+    def _reply(self, questions: Sequence[Answer]) -> list[str]:
+        with progress("Answering", len(questions)) as advance:
+            replies = self._answerer.reply(questions, self._max_new_tokens, advance)
+        for question, reply in zip(questions, replies, strict=True):
+            if reply.ending == "unanswerable":
+                logger.warning(
+                    f"{question.conversation.origin} has no answer: it is too long for the model, "
+                    "or its template refuses it."
+                )
+        if cut := sum(reply.ending == "token_limit" for reply in replies):
+            logger.warning(f"{cut} answers were cut at {self._max_new_tokens} new tokens.")
+        return [reply.text for reply in replies]
+
+
+def _questions(part: Part, reader: Reader) -> list[Answer]:
+    """For each row, the place of its last answer."""
+    questions = []
+    for record in read_part(part, reader, Faults(may_skip=False)):
+        conversation = record.conversation
+        if record.reader.format == "text":
+            raise UserError(f"{conversation.origin} is raw text, which has no prompt to answer.")
+        last = {conversation.messages[index].row: index for index in conversation.answers()}
+        questions += [Answer(conversation, index) for index in last.values()]
+    return questions
