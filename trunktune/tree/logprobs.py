@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from trunktune.tree.attention import Layout, SegmentLayout, takes_trees
 from trunktune.tree.budget import Budget
+from trunktune.tree.flex import FusedLayout
 from trunktune.tree.merge import Example, Indices, TokenTree
 
 
@@ -44,7 +45,7 @@ def device_of(model: nn.Module) -> torch.device:
 
 
 def layout_for(tree: TokenTree, device: torch.device) -> Layout:
-    return SegmentLayout(tree, device)
+    return (FusedLayout if device.type == "cuda" else SegmentLayout)(tree, device)
 
 
 def node_logits(model: nn.Module, tree: TokenTree, nodes: Indices, layout: Layout) -> Tensor:

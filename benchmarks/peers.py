@@ -1,0 +1,96 @@
+"""TRL's and transformers' side, and the settings among which their fastest is sought."""
+
+import time
+from typing import Any
+
+import torch
+from datasets import Dataset
+from peft import LoraConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback, TrainerCallback
+from trl import SFTConfig, SFTTrainer
+
+from benchmarks.ours import NEW_TOKENS
+from benchmarks.works import BATCH_SIZE, MODEL, Work
+from trunktune.folders import scratch_folder
+
+
+class _Stopwatch(TrainerCallback):
+    seconds = 0.0
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self.seconds -= time.perf_counter()
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self.seconds += time.perf_counter()
+
+
+def _model(precision: str) -> Any:
+    return AutoModelForCausalLM.from_pretrained(MODEL, dtype=getattr(torch, precision))
+
+
+def _arguments(precision: str, rows_per_step: int, micro_batch: int, **more: Any) -> dict[str, Any]:
+    return {
+        "output_dir": str(scratch_folder()),
+        "use_cpu": True,
+        "bf16": precision == "bfloat16",
+        "activation_checkpointing": False,
+        "optim": "adamw_torch_fused",
+        "num_train_epochs": 1,
+        "per_device_train_batch_size": micro_batch,
+        "gradient_accumulation_steps": -(-rows_per_step // micro_batch),
+        "report_to": "none",
+        "save_strategy": "no",
+        "disable_tqdm": True,
+    } | more
+
+
+def _timed(kind: Any, precision: str, **options: Any) -> float:
+    watch = _Stopwatch()
+    trainer = kind(
+        _model(precision),
+        processing_class=AutoTokenizer.from_pretrained(MODEL),
+        peft_config=LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"),
+        callbacks=[watch],
+        **options,
+    )
+    trainer.remove_callback(PrinterCallback)
+    trainer.train()
+    return watch.seconds
+
+
+def supervised(work: Work, precision: str, **setting: Any) -> tuple[float, None]:
+    rows = [example for record in work.rows for example in record]
+    # Sorted over all the steps, which is the least padding that length grouping could reach.
+    rows.sort(key=lambda example: len(example.ids))
+    data = [{"input_ids": e.ids.tolist(), "completion_mask": e.trained.tolist()} for e in rows]
+    rows_per_step = -(-len(rows) // -(-len(work.rows) // BATCH_SIZE))
+    args = SFTConfig(
+        **_arguments(precision, rows_per_step, **setting),
+        max_length=None,
+        completion_only_loss=True,
+        train_sampling_strategy="sequential",
+    )
+    return _timed(SFTTrainer, precision, args=args, train_dataset=Dataset.from_list(data)), None
+
+
+def answers(work: Work, precision: str, batch_size: int) -> tuple[float, list[list[int]]]:
+    model, stops = _model(precision), work.stop_ids
+    prompts = [example.ids[~example.trained].tolist() for (example,) in work.rows]
+    order = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
+    found: list[list[int]] = [[] for _ in prompts]
+    start = time.perf_counter()
+    for first in range(0, len(order), batch_size):
+        batch = order[first : first + batch_size]
+        width = len(prompts[batch[-1]])
+        padded = torch.tensor([[-1] * (width - len(prompts[i])) + prompts[i] for i in batch])
+        output = model.generate(
+            input_ids=padded.clamp(min=0),
+            attention_mask=(padded >= 0).long(),
+            max_new_tokens=NEW_TOKENS,
+            do_sample=False,
+            eos_token_id=stops,
+            pad_token_id=stops[0],
+        )
+        for index, ids in zip(batch, output[:, width:].tolist(), strict=True):
+            found[index] = ids[: next((at + 1 for at, id in enumerate(ids) if id in stops), None)]
+    return time.perf_counter() - start, found

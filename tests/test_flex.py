@@ -1,0 +1,52 @@
+"""Flex attention against the segment path. On a CPU it has a forward pass alone."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.nn.attention.flex_attention import create_block_mask
+
+from tiny import gradient, related_examples, relative_error, row_loss, tiny_model, with_trees
+from trunktune.tree.attention import SegmentLayout
+from trunktune.tree.flex import FlexLayout, FusedLayout
+from trunktune.tree.logprobs import node_logits
+from trunktune.tree.merge import TokenTree
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize(("family", "window"), [("llama", None), ("gemma2", 150)])
+@torch.no_grad()
+def test_the_compiled_forward_pass_equals_the_segment_path(family, window):
+    model = with_trees(tiny_model(family, head_dim=16, sliding_window=window))
+    tree = TokenTree.merge(related_examples(count=8, prefix=280, longest=150))
+    found, expected = (
+        node_logits(model, tree, tree.target_nodes, kind(tree, CPU))
+        for kind in (FlexLayout, SegmentLayout)
+    )
+    assert relative_error(found, expected) < 1e-5
+
+
+@settings(max_examples=15)
+@given(seed=st.integers(0, 999), prefix=st.integers(2, 400), window=st.sampled_from([None, 3, 300]))
+def test_the_block_lists_agree_with_torchs_own(seed, prefix, window):
+    tree = TokenTree.merge(related_examples(seed, prefix=prefix, longest=200))
+    ours = FlexLayout(tree, CPU)._block_mask(window)
+    theirs = create_block_mask(ours.mask_mod, None, None, *ours.seq_lengths, device="cpu")
+    assert (ours.to_dense() >= theirs.to_dense()).all()
+    assert window or torch.equal(ours.to_dense(), theirs.to_dense())
+    for row, count in enumerate(ours.full_kv_num_blocks[0, 0]):
+        whole = theirs.full_kv_indices[0, 0, row, : theirs.full_kv_num_blocks[0, 0, row]]
+        assert set(ours.full_kv_indices[0, 0, row, :count].tolist()) <= set(whole.tolist())
+
+
+def test_segments_serve_where_flex_attention_cannot(caplog):
+    plain = tiny_model().train()
+    model, examples = with_trees(plain), related_examples()
+    model.activation_checkpointing_enable({"use_reentrant": False})
+    tree = TokenTree.merge(examples)
+    logits = node_logits(model, tree, tree.target_nodes, FusedLayout(tree, CPU))
+    torch.nn.functional.cross_entropy(logits, torch.from_numpy(tree.target_tokens)).backward()
+    row_loss(plain, examples).backward()
+    assert relative_error(gradient(model), gradient(plain)) < 1e-4
+    assert "segments are used" in caplog.text
