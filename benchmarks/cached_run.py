@@ -12,10 +12,21 @@ from trunktune.folders import scratch_folder
 
 def main() -> None:
     folder = scratch_folder()
-    command = [sys.executable, ROOT / "run.py", "--config", "finetune.yaml", "--data", DATA / "viggo"]
+    command = [
+        sys.executable,
+        ROOT / "run.py",
+        "--config",
+        "finetune.yaml",
+        "--data",
+        DATA / "viggo",
+    ]
     command += ["--summary", folder / "summary.json"]
     # The first run only fills the cache, and its length has no bearing on the others.
-    for change in ("training.max_steps=1", "training.validation_records=0", "evaluation.max_examples=2"):
+    for change in (
+        "training.max_steps=1",
+        "training.validation_records=0",
+        "evaluation.max_examples=2",
+    ):
         command += ["--set", change]
     environment = os.environ | {"ZENML_CONFIG_PATH": str(folder)}
     for number in range(4):

@@ -80,7 +80,11 @@ def row_step(model: Any, batch: Batch, micro_batch: int, padding_free: bool) -> 
     for start in range(0, len(batch), micro_batch):
         rows = batch[start : start + micro_batch]
         columns = [[e.ids.astype(int), e.trained, np.arange(len(e.ids))] for e in rows]
-        join = (lambda parts: torch.cat(parts)[None]) if padding_free else partial(pad_sequence, batch_first=True)
+        join = (
+            (lambda parts: torch.cat(parts)[None])
+            if padding_free
+            else partial(pad_sequence, batch_first=True)
+        )
         ids, trained, positions = (
             join(list(map(torch.from_numpy, parts))).to(model.device)
             for parts in zip(*columns, strict=True)
@@ -117,7 +121,10 @@ def race(device: torch.device, shape: dict[str, int], batch_size: int) -> None:
     sides: dict[str, tuple[Any, Callable[..., None]]] = {"trunktune": (ours, tree_step)}
     for size in {8, 16, batch_size}:
         for name, free in {"padded": False, "padding-free": True}.items():
-            sides[f"{name}, {size} rows"] = plain, partial(row_step, micro_batch=size, padding_free=free)
+            sides[f"{name}, {size} rows"] = (
+                plain,
+                partial(row_step, micro_batch=size, padding_free=free),
+            )
 
     rng, times = np.random.default_rng(0), {name: [] for name in sides}
     for _ in range(4):  # The first round compiles, and is left out.

@@ -23,7 +23,10 @@ def _measure(title: str, config: str, header: list[str], rows: Iterable[Iterable
     start = time.perf_counter()
     _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
     assert status == 0
-    print(f"{title}: {time.perf_counter() - start:.0f} s, {usage.ru_maxrss / 2**20:.2f} GB", flush=True)
+    print(
+        f"{title}: {time.perf_counter() - start:.0f} s, {usage.ru_maxrss / 2**20:.2f} GB",
+        flush=True,
+    )
 
 
 def main() -> None:
@@ -35,7 +38,12 @@ def main() -> None:
         rows = ((meaning, f"{sentence} ({n})") for n, (meaning, sentence) in numbered)
         _measure(f"{count:,} ViGGO rows", "finetune.yaml", header, rows)
     rounds = ((n + 1, n or "", viggo[n][1], viggo[n][0]) for n in range(2000))
-    _measure("A chain of 2,000 rounds", "chained.yaml", ["id", "parent_id", "instruction", "output"], rounds)
+    _measure(
+        "A chain of 2,000 rounds",
+        "chained.yaml",
+        ["id", "parent_id", "instruction", "output"],
+        rounds,
+    )
 
 
 if __name__ == "__main__":

@@ -96,7 +96,9 @@ def run_race(race: Race, precision: str, rounds: int | None) -> dict[str, Any]:
         work_done = sum(map(_operations, parts)) / sum(seconds["ours"])
         figures["share_of_product_rate"] = work_done / product_rate(precision)
     if race.task == "answers":
-        mine, theirs = ([a for result in found[1:] for a in result[1]] for found in results.values())
+        mine, theirs = (
+            [a for result in found[1:] for a in result[1]] for found in results.values()
+        )
         figures["same_answers"] = [sum(map(list.__eq__, mine, theirs)), len(mine)]
     return figures
 
@@ -149,13 +151,17 @@ def main() -> None:
             print(f"{name}, {precision}", flush=True)
             found = run_race(RACES[name], precision, options.rounds)
             for side, rates in found["records_per_second"].items():
-                print(f"  {side}: {_spread(rates)} records/s, {found['peak_gigabytes'][side]:.1f} GB")
+                print(
+                    f"  {side}: {_spread(rates)} records/s, {found['peak_gigabytes'][side]:.1f} GB"
+                )
             print(f"  ratio: {_spread(found['ratios'])}, target {found['target']}")
             for key in found.keys() & {"share_of_product_rate", "same_answers"}:
                 print(f"  {key.replace('_', ' ')}: {found[key]}", flush=True)
             if options.json:
                 earlier = json.loads(options.json.read_bytes()) if options.json.exists() else {}
-                options.json.write_text(json.dumps(earlier | {f"{name} {precision}": found}, indent=1))
+                options.json.write_text(
+                    json.dumps(earlier | {f"{name} {precision}": found}, indent=1)
+                )
 
 
 if __name__ == "__main__":

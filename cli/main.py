@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import errno
 import functools
 import sys
 from collections.abc import Callable
@@ -69,7 +70,7 @@ def inspect(file: Any, as_json: bool, limit: int) -> None:
     """Show what would be trained, token by token."""
     from cli import inspection
 
-    inspection.show(file.parameters, as_json, limit)
+    inspection.show(file, as_json, limit)
 
 
 @trunktune.command()
@@ -107,10 +108,10 @@ def generate(
 @trunktune.command()
 @with_config
 @version_option
-@click.option("--output", type=click.Path(path_type=Path), required=True, help="A new folder.")
+@click.option("--output", metavar="DIR", required=True, help="A new folder, or a URL.")
 @click.option("--adapter-only", is_flag=True, help="Leave the base model's weights out.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier export.")
-def export(file: Any, version: str | None, output: Path, **options: bool) -> None:
+def export(file: Any, version: str | None, output: str, **options: bool) -> None:
     """Write a stored model as a Hugging Face folder, and check it."""
     from cli import versions
 
@@ -137,6 +138,31 @@ def promote(file: Any, version: str, stage: str | None) -> None:
     from cli import versions
 
     versions.promote(file, version, stage)
+
+
+@trunktune.command()
+@click.option(
+    "--list",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=lambda context, _, wanted: wanted and _list_schedules(context),
+    help="List the schedules, and change none.",
+)
+@with_config
+@click.option("--remove", is_flag=True, help="Remove the config's schedule.")
+def schedule(file: Any, remove: bool) -> None:
+    """Register the config's schedule on the active stack, or update it."""
+    from cli import schedules
+
+    (schedules.remove if remove else schedules.register)(file)
+
+
+def _list_schedules(context: click.Context) -> None:
+    from cli import schedules
+
+    schedules.show()
+    context.exit()
 
 
 @trunktune.command()
@@ -168,3 +194,11 @@ def main() -> None:
 
         click.echo(f"Error: {printable(str(error))}", err=True)
         sys.exit(2)
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        where = f" ({error.filename})" if error.filename else ""
+        sys.exit(
+            f"Error: No space left on the disk{where}. Free some, or move TMPDIR or the artifact "
+            "store. The same command then goes on from its last checkpoint."
+        )

@@ -56,7 +56,7 @@ def show(outcome: Outcome) -> None:
     for note in outcome.cached_notes():
         say(note, "yellow")
     if predictions := outcome.predictions():
-        _show_predictions(predictions["tuned"] if "tuned" in predictions else None)
+        _show_predictions(predictions.get("tuned"))
         _show_scores(predictions)
     if verdict := outcome.output("promote", "verdict"):
         _show_verdict(verdict, outcome.version)
@@ -73,7 +73,10 @@ def _show_predictions(tuned: Any) -> None:
     )
     for row in islice(rows, PREDICTIONS_SHOWN):
         say()
-        texts = {"prompt": row["prompt"], "reference": row["references"][0]}
+        texts = {
+            "prompt": row["prompt"],
+            **dict(zip(["reference"], row["references"], strict=False)),
+        }
         for name, text in (texts | {"tuned": row["prediction"]}).items():
             say(f"{name:>9}  {shorten(text, 240, placeholder=' …')}", "dim" * (name == "prompt"))
 
@@ -86,6 +89,9 @@ def _show_scores(predictions: dict[str, Any]) -> None:
     for metric in first["scores"]:
         values = (f"{own.facts['scores'][metric]:.3f}" for own in predictions.values())
         scores.add_row(printable(metric), *values)
+    if "reward" in first["scores"]:
+        lengths = (f"{own.facts['answer_tokens'] or 0:.1f}" for own in predictions.values())
+        scores.add_row("tokens per answer", *lengths, style="dim")
     for ending, words in {"token_limit": "hit the token limit", "unanswerable": "no room"}.items():
         counts = [own.facts["endings"].get(ending, 0) for own in predictions.values()]
         if any(counts):
@@ -102,6 +108,8 @@ def _show_verdict(verdict: dict[str, Any], version: Any) -> None:
     name = f"Version {version.name} of {version.model.name}"
     if verdict["promoted"]:
         say(f"{name} is now in {verdict['stage']}.", "bold green")
+        if verdict["export"]:
+            say(verdict["export"])
     else:
         say(f"{name} is stored" + ", and not promoted" * bool(verdict["stage"]) + ".")
 

@@ -5,11 +5,13 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
+from zenml.client import Client
 from zenml.config.pipeline_run_configuration import PipelineRunConfiguration
 from zenml.enums import ModelStages, StackComponentType
 from zenml.stack.flavor_registry import FlavorRegistry
 from zenml.utils.settings_utils import get_general_settings
 
+from steps.watching import TRACKERS
 from trunktune.config_file import ConfigFile, explain
 from trunktune.errors import UserError, suggestion
 
@@ -50,6 +52,9 @@ def options_for(file: ConfigFile, steps: Collection[str], no_cache: bool) -> dic
         for name, step in (options.get("steps") or {}).items()
         if name in steps and step
     }
+    tracker = Client().active_stack.experiment_tracker
+    if "finetune" in steps and tracker and tracker.flavor in TRACKERS:
+        options["steps"].setdefault("finetune", {}).setdefault("experiment_tracker", tracker.name)
     # `true` is the default, but when it is written it also caches the steps that must always run.
     for owner in (options, *options["steps"].values()):
         if owner.get("enable_cache") or (no_cache and "enable_cache" in owner):

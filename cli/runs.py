@@ -1,7 +1,7 @@
 """Run the training and evaluation pipelines."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -9,60 +9,75 @@ import click
 import yaml
 
 from cli import results
+from cli.starting import resolve
 from cli.store import open_store, stored_version
 from cli.terminal import check_writable, say
-from trunktune.config import Config
 from trunktune.config_file import ConfigFile
-from trunktune.evaluation.names import is_function
 from trunktune.folders import scratch_folder
-from trunktune.models.identity import pin_revision
 from trunktune.training.settings import check_settings
 
 
 def train(file: ConfigFile, no_cache: bool, summary: Path | None) -> None:
     check_writable(summary)
-    config = checked_for_training(file)
-    from cli.run_options import STEPS
-    from pipelines.training import training_pipeline
+    submit = prepared_training(file, no_cache)
+    say(f"Fine-tuning {file.parameters.base_model.id} as {file.model_name}.", "bold")
+    _finish(submit(), summary)
 
-    say(f"Fine-tuning {config.base_model.id} as {file.model_name}.", "bold")
-    run = configured(training_pipeline, file, STEPS, no_cache)(config)
-    _finish(run, summary)
+
+def prepared_training(file: ConfigFile, no_cache: bool, **changes: Any) -> Callable[[], Any]:
+    """Finds whatever can be found wrong before a run is recorded; the result submits the run."""
+    check_settings(file.parameters)
+    _check_options(file)
+    from cli.run_options import STEPS
+    from cli.stack import reachable
+    from pipelines.training import training_pipeline
+    from steps.uploads import share_credentials
+    from trunktune.export.destination import check_destination
+
+    config, start = resolve(file)
+    if destination := config.promotion and config.promotion.export_to:
+        share_credentials([destination])
+        check_destination(destination, overwrite=True)
+    config, start_id = reachable(file, config), start and start.stored().id
+    pipeline = _configured(training_pipeline, file, STEPS, no_cache, **changes)
+    return lambda: pipeline(config, start_id)
 
 
 def evaluate(file: ConfigFile, wanted: str | None, no_cache: bool, summary: Path | None) -> None:
     check_writable(summary)
-    _check_metrics(file.parameters)
+    _check_options(file)
     version = stored_version(file, wanted)
-    from cli.run_options import check_run_options
+    from cli.stack import reachable
     from pipelines.evaluation import evaluation_pipeline
     from steps.registry import adapter_of
 
-    check_run_options(file)
-    adapter = adapter_of(version)
+    adapter, config = adapter_of(version), file.parameters
+    if config.rewards:
+        config = resolve(file)[0]
+    config = reachable(file, config)
     # Data that was named for the occasion is all test data, unless it is what the run was cut from.
     trained_on = adapter.run.config.parameters["config"]["data"]["source"]
-    is_new = file.data_is_replaced and file.parameters.data.source != trained_on
+    is_new = file.data_is_replaced and config.data.source != trained_on
     steps = ("load_data", "generate_prompts", "evaluate_tuned")
     say(f"Evaluating version {version.name} of {file.model_name}.", "bold")
-    pipeline = configured(evaluation_pipeline, file, steps, no_cache, model=None)
-    _finish(pipeline(file.parameters, adapter.id, is_new), summary, version)
+    pipeline = _configured(evaluation_pipeline, file, steps, no_cache, model=None)
+    _finish(pipeline(config, adapter.id, is_new), summary, version)
 
 
-def checked_for_training(file: ConfigFile) -> Config:
-    """Whatever can be found wrong before a run is recorded."""
-    config = file.parameters
-    check_settings(config)
-    _check_metrics(config)
-    config = config.model_copy(update={"base_model": pin_revision(config.base_model)})
+def _check_options(file: ConfigFile) -> None:
+    for name in file.parameters.functions:
+        from trunktune.evaluation.metrics import load_function
+
+        load_function(name)
     open_store()
     from cli.run_options import check_run_options
+    from cli.stack import check_stack
 
     check_run_options(file)
-    return config
+    check_stack(file)
 
 
-def configured(
+def _configured(
     pipeline: Any, file: ConfigFile, steps: Collection[str], no_cache: bool, **changes: Any
 ) -> Any:
     from cli.run_options import options_for
@@ -71,13 +86,6 @@ def configured(
     path = scratch_folder() / "run.yaml"
     path.write_text(yaml.safe_dump(options_for(file, steps, no_cache) | changes), encoding="utf-8")
     return pipeline.with_options(config_path=str(path))
-
-
-def _check_metrics(config: Config) -> None:
-    for name in filter(is_function, config.scoring.metrics):
-        from trunktune.evaluation.metrics import load_function
-
-        load_function(name)
 
 
 def _finish(run: Any, summary: Path | None, version: Any = None) -> None:

@@ -20,6 +20,8 @@ class _Terminal(logging.Handler):
     """Our own messages, and ZenML's warnings. The dashboard still gets every line."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        if "global active stack to default" in record.getMessage():  # Every new store says so.
+            return
         is_ours = record.name.split(".")[0] in ("trunktune", "steps")
         if is_ours or (record.name.startswith("zenml") and record.levelno == logging.WARNING):
             say(record.getMessage(), "yellow" if record.levelno >= logging.WARNING else None)

@@ -1,7 +1,5 @@
 """`versions`, `promote` and `export`."""
 
-from pathlib import Path
-
 from cli.store import open_store, stored_version
 from cli.terminal import console, say, table
 from trunktune.config_file import ConfigFile
@@ -33,9 +31,13 @@ def show(file: ConfigFile) -> None:
 
 def promote(file: ConfigFile, wanted: str, stage: str | None) -> None:
     version, rule = stored_version(file, wanted), file.parameters.promotion
+    from steps.publishing import export_version
     from steps.registry import promote_by_hand
 
     stage = stage or (rule.stage if rule else "staging")
+    if rule and rule.export_to and stage == rule.stage:  # Or a rollback would not reach the server.
+        export_version(version, rule.export_to, file.parameters.base_model.device)
+        say(f"Exported it to {rule.export_to}.")
     former = promote_by_hand(version, stage)
     say(f"Version {version.name} of {file.model_name} is now in {stage}.")
     if former:
@@ -43,14 +45,15 @@ def promote(file: ConfigFile, wanted: str, stage: str | None) -> None:
 
 
 def export(
-    file: ConfigFile, wanted: str | None, output: Path, adapter_only: bool, overwrite: bool
+    file: ConfigFile, wanted: str | None, output: str, adapter_only: bool, overwrite: bool
 ) -> None:
-    from trunktune.export.folder import check_destination
-
-    check_destination(output, overwrite)
     version = stored_version(file, wanted)
     from steps.publishing import export_version
+    from steps.uploads import share_credentials
+    from trunktune.export.destination import check_destination
 
+    share_credentials([output])
+    check_destination(output, overwrite)
     check = export_version(version, output, file.parameters.base_model.device, adapter_only)
     say(f"Exported version {version.name} of {file.model_name} to {output}.")
     say(check.sentence(), None if check.agrees else "yellow")

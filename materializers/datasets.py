@@ -1,4 +1,4 @@
-"""Records, prompts and tokens."""
+"""Uploads, records, prompts and tokens."""
 
 from itertools import islice
 from typing import Any
@@ -7,6 +7,7 @@ from materializers.folders import FolderMaterializer
 from trunktune.data.cells import as_text
 from trunktune.data.prompts import Prompts
 from trunktune.data.records import Records
+from trunktune.folders import Upload
 from trunktune.pages import render_page
 from trunktune.prompts.tokens import Tokens
 from trunktune.prompts.view import as_html, tokens_view
@@ -16,6 +17,13 @@ RECORDS_SHOWN = 10
 
 def _counts(records: dict[str, int]) -> str:
     return "Records: " + ", ".join(f"{count:,} {split}" for split, count in records.items()) + "."
+
+
+class UploadMaterializer(FolderMaterializer):
+    ASSOCIATED_TYPES = (Upload,)
+
+    def preview(self, data: Upload) -> str:
+        return render_page("table.html", lines=[f"A snapshot of {data.facts['name']}."], rows=[])
 
 
 class RecordsMaterializer(FolderMaterializer):

@@ -25,7 +25,8 @@ class TunedModelMaterializer(FolderMaterializer):
     ASSOCIATED_ARTIFACT_TYPE = ArtifactType.MODEL
 
     def preview(self, data: TunedModel) -> str:
-        history = data.facts["history"]
+        if not (history := data.facts.get("history")):
+            return render_page("table.html", lines=["An adapter from a folder."], rows=[])
         line = (
             f"{data.facts['base_model']['id']} after {len(history['losses']):,} steps "
             f"on {history['examples']:,} records."
@@ -33,11 +34,13 @@ class TunedModelMaterializer(FolderMaterializer):
         return render_page("table.html", lines=[line], rows=[], chart=training_chart(history))
 
     def extract_metadata(self, data: TunedModel) -> dict[str, Any]:
-        history = data.facts["history"]
+        if not (history := data.facts.get("history")):
+            return {}
         return {
             "base_model": data.facts["base_model"],
             "steps": len(history["losses"]),
             "training_seconds": round(sum(history["step_seconds"]), 1),
-            "last_loss": history["losses"][-1] if history["losses"] else "none",
-            **{"validation_loss": loss for _, loss in history["validation"][-1:]},
+            "last_loss": history["losses"][-1],
+            **{f"last_{name}": values[-1] for name, values in history["measures"].items()},
+            **{f"validation_{history['watched']}": v for _, v in history["validation"][-1:]},
         }

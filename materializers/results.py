@@ -21,7 +21,7 @@ class PredictionsMaterializer(FolderMaterializer):
         rows = [
             {
                 "prompt": row["prompt"],
-                "reference": row["references"][0],
+                "reference": "".join(row["references"][:1]),
                 "prediction": row["prediction"],
             }
             for row in islice(data.lines("predictions"), PREDICTIONS_SHOWN)

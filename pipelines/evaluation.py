@@ -6,7 +6,7 @@ from zenml import pipeline
 from zenml.client import Client
 from zenml.enums import ExecutionMode
 
-from pipelines.shared import metrics_fingerprint, prompts_and_traits
+from pipelines.shared import prompts_and_traits, scorers_fingerprint
 from steps.evaluation import evaluate_tuned
 from trunktune.config import Config
 
@@ -15,4 +15,5 @@ from trunktune.config import Config
 def evaluation_pipeline(config: Config, adapter_id: UUID, test_only: bool) -> None:
     prompts, _ = prompts_and_traits(config, test_only)
     adapter = Client().get_artifact_version(adapter_id)
-    evaluate_tuned(adapter, prompts, config.trial, metrics_fingerprint(config))
+    metrics = scorers_fingerprint(config.metrics, config.scoring.rewarding)
+    evaluate_tuned(adapter, prompts, config.trial, metrics)

@@ -1,9 +1,13 @@
 """Prepare, train, evaluate, and promote on evidence."""
 
+from uuid import UUID
+
 from zenml import pipeline
+from zenml.client import Client
 from zenml.enums import ExecutionMode
 
-from pipelines.shared import metrics_fingerprint, prompts_and_traits
+from pipelines.shared import prompts_and_traits, scorers_fingerprint
+from steps.alerts import alert_failure
 from steps.caching import files_fingerprint
 from steps.evaluation import evaluate_base, evaluate_incumbent, evaluate_tuned
 from steps.preparation import load_tokenizer, tokenize_prompts
@@ -13,27 +17,50 @@ from trunktune.config import Config, EncodingConfig, ModelSource, TemplateConfig
 from trunktune.models.identity import folder_stamp
 
 
-@pipeline(name="training", execution_mode=ExecutionMode.FAIL_FAST)
-def training_pipeline(config: Config) -> None:
-    base_model, trial, rule, seed = config.base_model, config.trial, config.promotion, config.seed
+@pipeline(name="training", execution_mode=ExecutionMode.FAIL_FAST, on_failure=alert_failure)
+def training_pipeline(config: Config, start_id: UUID | None = None) -> None:
+    base_model, training, seed = config.base_model, config.training, config.seed
+    trial, rule, rewarding = config.trial, config.promotion, config.training_rewards
     encoding, escapes = config.prompt.part(EncodingConfig), config.data.control_tokens == "escape"
-    weights, metrics = folder_stamp(base_model.id), metrics_fingerprint(config)
+    weights = folder_stamp(base_model.id)
+    metrics = scorers_fingerprint(config.metrics, trial.evaluation.rewarding)
+    rewards = scorers_fingerprint([], rewarding)
+    start = start_id and Client().get_artifact_version(start_id)
 
     prompts, traits = prompts_and_traits(config)
     tokenizer = load_tokenizer(
         traits,
+        start,
         base_model.part(ModelSource),
         config.prompt.part(TemplateConfig),
         weights + files_fingerprint([config.prompt.template]),
     )
     tokens = tokenize_prompts(
-        prompts, tokenizer, encoding, escapes, config.training.batch_size, seed
+        prompts, tokenizer, encoding, escapes, training.objective, training.batch_size, seed
     )
     # In this order, faults in the data show before weights load, and in a metric before training.
     base = evaluate_base(
-        prompts, tokenizer, base_model, encoding, escapes, trial, weights + metrics, after=tokens
+        prompts,
+        tokenizer,
+        start,
+        base_model,
+        encoding,
+        escapes,
+        trial,
+        weights + metrics,
+        after=tokens,
     )
-    adapter = finetune(tokens, tokenizer, base_model, config.training, seed, weights, after=base)
+    adapter = finetune(
+        tokens,
+        tokenizer,
+        start,
+        base_model,
+        training,
+        rewarding,
+        seed,
+        weights + rewards,
+        after=base,
+    )
     tuned = evaluate_tuned(adapter, prompts, trial, metrics)
     incumbent = find_incumbent(rule and rule.stage, after=tuned)
     incumbents = evaluate_incumbent(incumbent, prompts, adapter, tuned, trial, metrics)

@@ -14,8 +14,32 @@ HERE = Path(__file__).parent
 
 TITLES = [
     f"{first} {second}"
-    for first in "Amber Broken Copper Distant Frozen Hollow Iron Lunar Misty Silent Velvet Wild".split()
-    for second in "Anchor Bastion Canyon Compass Harbor Lantern Orchard Signal Summit Voyage".split()
+    for first in [
+        "Amber",
+        "Broken",
+        "Copper",
+        "Distant",
+        "Frozen",
+        "Hollow",
+        "Iron",
+        "Lunar",
+        "Misty",
+        "Silent",
+        "Velvet",
+        "Wild",
+    ]
+    for second in [
+        "Anchor",
+        "Bastion",
+        "Canyon",
+        "Compass",
+        "Harbor",
+        "Lantern",
+        "Orchard",
+        "Signal",
+        "Summit",
+        "Voyage",
+    ]
 ]
 GENRES = ["adventure", "puzzle", "racing", "shooter", "sport", "strategy"]
 PLATFORMS = ["PC", "PlayStation", "Xbox", "Nintendo"]

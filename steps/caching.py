@@ -18,7 +18,10 @@ def code_fingerprint() -> str:
     """The same for a checkout and for the wheel that was built from it."""
     library, root = Path(trunktune.__file__).parent, Path(__file__).parents[1]
     # One level down, which leaves out the wheel's `_app`.
-    parts = [digest(library, pattern) for pattern in ("*.py", "[a-z]*/*.py", "pages/*.html")]
+    parts = [
+        digest(library, pattern)
+        for pattern in ("*.py", "[a-z]*/*.py", "pages/*.html", "pages/*.md")
+    ]
     parts += [digest(root / folder, "*.py") for folder in ("steps", "materializers")]
     return " ".join([*parts, *map(version, _LIBRARIES)])
 

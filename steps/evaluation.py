@@ -7,17 +7,18 @@ from zenml import step
 from materializers.results import PredictionsMaterializer
 from steps.caching import cache_policy
 from steps.registry import Holder
+from steps.uploads import fetched
 from trunktune.config import BaseModelConfig, EncodingConfig, Trial
 from trunktune.data.prompts import Prompts
 from trunktune.evaluation.predictions import Predictions
-from trunktune.models.stored import Contender, TunedModel
+from trunktune.models.stored import Contender, TunedModel, base_contender
 from trunktune.prompts.tokenizer import ChatTokenizer
 
 
 def answers_of(contender: Contender, prompts: Prompts, trial: Trial, title: str) -> Predictions:
     from trunktune.evaluation.scoring import evaluate
 
-    return evaluate(contender, prompts, trial.evaluation, trial.seed, title)
+    return evaluate(contender, prompts, fetched(trial.evaluation), trial.seed, title)
 
 
 def answers_of_holder(holder: Holder, prompts: Prompts, trial: Trial) -> Predictions:
@@ -29,14 +30,15 @@ def answers_of_holder(holder: Holder, prompts: Prompts, trial: Trial) -> Predict
 def evaluate_base(
     prompts: Prompts,
     tokenizer: ChatTokenizer,
+    start: TunedModel | None,
     base_model: BaseModelConfig,
     encoding: EncodingConfig,
     escapes: bool,
     trial: Trial,
     fingerprint: str,
 ) -> Annotated[Predictions, "base_predictions"]:
-    contender = Contender(base_model, tokenizer, encoding, escapes)
-    return answers_of(contender, prompts, trial, "the base model")
+    contender = base_contender(base_model, start, tokenizer, encoding, escapes)
+    return answers_of(contender, prompts, trial, f"the {'starting' if start else 'base'} model")
 
 
 @step(cache_policy=cache_policy(), output_materializers=PredictionsMaterializer)

@@ -4,12 +4,16 @@ import logging
 from typing import Annotated, Any
 
 from zenml import get_step_context, log_metadata, save_artifact, step
+from zenml.client import Client
 
 from materializers.results import ReportMaterializer
 from steps import registry
+from steps.alerts import alert
 from steps.caching import cache_policy
 from steps.evaluation import answers_of_holder
+from steps.publishing import export_version
 from steps.registry import Holder
+from steps.watching import remove_checkpoints
 from trunktune.config import PromotionConfig, Trial
 from trunktune.data.prompts import Prompts
 from trunktune.evaluation.predictions import Predictions
@@ -50,6 +54,7 @@ def promote(
     trial: Trial,
 ) -> Annotated[dict[str, Any], "verdict"]:
     """`prompts`, `base` and `tuned` serve to judge again if another run has taken the stage."""
+    remove_checkpoints()
     model = get_step_context().model
     with registry.local_lock("promotion"):
         holder = registry.holder_of(model.name, rule.stage) if rule else Holder()
@@ -61,18 +66,30 @@ def promote(
             report = compare.entrypoint(adapter, base, tuned, holder, answers, rule, trial.seed)
             save_artifact(report, "report", materializer=ReportMaterializer)
         verdict = {"format_version": 1, "promoted": False, **report.facts["verdict"]}
+        verdict |= {"stage": rule and rule.stage, "export": None}
+        scores = {"metrics": report.facts["metrics"], "verdict": verdict}
         if rule and verdict["better"]:
             if copy := _rolled_back_copy(model.name, rule.stage, adapter):
                 verdict["reason"] += f" But it is version {copy} again, which was rolled back."
             else:
+                if rule.export_to:  # First, so that a failure leaves the stage as it was.
+                    verdict["export"] = _publish(rule.export_to, trial, scores)
                 model.set_stage(rule.stage, force=True)
                 verdict["promoted"] = True
-        verdict["stage"] = rule and rule.stage
         # Here, because a cached step would not record them on this version.
-        scores = {"metrics": report.facts["metrics"], "verdict": verdict}
         log_metadata(scores | {"weights": adapter.facts["weights_digest"]}, infer_model=True)
     log_metadata(scores, run_id_name_or_prefix=get_step_context().pipeline_run.id)
+    outcome = f"is now in {verdict['stage']}" if verdict["promoted"] else "is not promoted"
+    alert(f"{verdict['reason']} Version {model.version} of {model.name} {outcome}.")
     return verdict
+
+
+def _publish(destination: str, trial: Trial, results: dict[str, Any]) -> str:
+    version = Client().get_model_version(
+        model_version_name_or_number_or_id=get_step_context().model.id
+    )
+    check = export_version(version, destination, trial.device, results=results)
+    return f"Exported to {destination}. {check.sentence()}"
 
 
 def _rolled_back_copy(name: str, stage: str, adapter: TunedModel) -> str | None:

@@ -1,26 +1,31 @@
 """Hand a stored version to whoever serves it."""
 
-from pathlib import Path
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from zenml.models import ModelVersionResponse
 
 from steps.registry import adapter_of
+from steps.uploads import share_credentials
 from trunktune.config import Device
+from trunktune.export.card import Lineage
+from trunktune.export.destination import deliver
 
 if TYPE_CHECKING:
     from trunktune.export.check import Check
 
 
 def export_version(
-    version: ModelVersionResponse, output: Path, device: Device, adapter_only: bool = False
+    version: ModelVersionResponse,
+    destination: str,
+    device: Device,
+    adapter_only: bool = False,
+    results: Mapping[str, Any] | None = None,
 ) -> "Check":
-    from trunktune.export.card import Lineage
-    from trunktune.export.folder import export
-
+    """`results` stands in for the version's metadata while its run has not recorded that yet."""
     adapter, prompts = adapter_of(version), version.get_artifact("prompts")
     assert prompts
-    facts: dict[str, Any] = version.run_metadata
+    facts: Mapping[str, Any] = results or version.run_metadata
     lineage = Lineage(
         name=version.model.name,
         version=version.name,
@@ -28,4 +33,5 @@ def export_version(
         scores=facts.get("metrics", {}),
         verdict=facts.get("verdict", {}).get("reason", ""),
     )
-    return export(adapter.load(), prompts.load(), lineage, output, device, adapter_only)
+    share_credentials([destination])
+    return deliver(adapter.load(), prompts.load(), lineage, destination, device, adapter_only)

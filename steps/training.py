@@ -7,11 +7,13 @@ from zenml import step
 
 from materializers.models import TunedModelMaterializer
 from steps.caching import cache_policy
-from trunktune.config import BaseModelConfig, TrainingConfig
+from steps.uploads import fetched
+from steps.watching import watching
+from trunktune.config import BaseModelConfig, Rewarding, TrainingConfig
 from trunktune.models.stored import TunedModel
 from trunktune.prompts.tokenizer import ChatTokenizer
 from trunktune.prompts.tokens import Tokens
-from trunktune.prompts.view import example_view
+from trunktune.prompts.view import sample_views
 from trunktune.training import job
 
 
@@ -19,10 +21,16 @@ from trunktune.training import job
 def finetune(
     tokens: Tokens,
     tokenizer: ChatTokenizer,
+    start: TunedModel | None,
     base_model: BaseModelConfig,
     training: TrainingConfig,
+    rewarding: Rewarding | None,
     seed: int,
     fingerprint: str,
 ) -> Annotated[TunedModel, "adapter"]:
-    rich.print(example_view(tokens.facts["samples"][0], "First example"))
-    return job.finetune(tokens, tokenizer, base_model, training, seed)
+    rich.print(next(sample_views(tokens)))
+    rewarding = rewarding and fetched(rewarding)
+    with watching() as watcher:
+        return job.finetune(
+            tokens, tokenizer, base_model, training, seed, rewarding, start, watcher
+        )

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -130,10 +131,12 @@ class Project:
 
     def python(self, code):
         """What a script of the user's prints, with this store."""
+        script = self.folder / "script.py"
+        script.write_text(textwrap.dedent(code), encoding="utf-8")
         done = subprocess.run(
-            [sys.executable, "-c", code],
-            cwd=ROOT,
-            env=self.environment | {"ZENML_LOGGING_VERBOSITY": "ERROR"},
+            [sys.executable, script],
+            cwd=self.folder,
+            env=self.environment | {"ZENML_LOGGING_VERBOSITY": "ERROR", "PYTHONPATH": str(ROOT)},
             capture_output=True,
             text=True,
         )

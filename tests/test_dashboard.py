@@ -1,4 +1,4 @@
-"""ZenML's own dashboard, in a real browser. Set TRUNKTUNE_SCREENSHOTS to a folder to keep pictures."""
+"""ZenML's own dashboard, in a browser. TRUNKTUNE_SCREENSHOTS names a folder for the pictures."""
 
 import os
 import shutil
@@ -32,8 +32,13 @@ def test_a_run_shows_its_graph_figures_and_previews(base_model, tmp_path):
         for step in summary["steps"]:
             expect(page.locator(".react-flow__node").get_by_text(step, exact=True)).to_be_attached()
         page.screenshot(path=pictures / "graph.png")
-        for tab, words in {"Configuration": "learning_rate", "Metadata": "exact_match"}.items():
+        for tab, sections, words in [
+            ("Configuration", ["config", "training"], "learning_rate"),
+            ("Metadata", ["tuned"], "exact_match"),
+        ]:
             page.get_by_role("tab", name=tab).click()
+            for section in sections:
+                page.get_by_role("button", name=section, exact=True).last.click()
             expect(page.get_by_text(words).first).to_be_attached()
             page.screenshot(path=pictures / f"{tab.lower()}.png")
 

@@ -56,8 +56,11 @@ def test_one_bos_where_template_and_tokenizer_both_add_it(family, add_bos):
 def test_a_prompts_last_space_goes_to_the_answer(family):
     encoder, tokenizer = encoder_for(tiny_tokenizer(family), template="plain")
     (turn,) = turns_of(encoder, chat("A: ", "yes"))
-    assert turn.example.ids.tolist() == [*tokenizer.encode("A: yes"), tokenizer.eos_token_id]
-    assert turn.prompt.tolist() == tokenizer.encode("A:")
+    bos = tokenizer.bos_token or ""
+    assert turn.example.ids.tolist() == tokenizer.encode(
+        f"{bos}A: yes</s>", add_special_tokens=False
+    )
+    assert turn.prompt.tolist() == tokenizer.encode(f"{bos}A:", add_special_tokens=False)
 
 
 def test_overlong_examples_are_dropped_and_counted(base_model, tmp_path):

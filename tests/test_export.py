@@ -13,7 +13,8 @@ from trunktune.errors import UserError
 from trunktune.evaluation.scoring import evaluate
 from trunktune.export import check
 from trunktune.export.card import Lineage
-from trunktune.export.folder import check_destination, export
+from trunktune.export.destination import check_destination
+from trunktune.export.folder import export
 
 LINEAGE = Lineage("colours", "3", "run-id", {"base": {"loss": 5}, "tuned": {"loss": 1}}, "Better.")
 CUSTOM = (
@@ -88,10 +89,10 @@ def test_nothing_is_overwritten_unasked_or_left_half_written(custom, tmp_path, m
     model, prompts, _ = custom
     export(model, prompts, LINEAGE, tmp_path / "out")
     with pytest.raises(UserError, match="--overwrite"):
-        check_destination(tmp_path / "out", overwrite=False)
+        check_destination(str(tmp_path / "out"), overwrite=False)
     with pytest.raises(UserError, match="no earlier export"):
-        check_destination(tmp_path, overwrite=True)
-    check_destination(tmp_path / "out", overwrite=True)
+        check_destination(str(tmp_path), overwrite=True)
+    check_destination(str(tmp_path / "out"), overwrite=True)
 
     before = sorted(tmp_path.rglob("*"))
     monkeypatch.setattr(check, "compare_with_evaluated", lambda *_: 1 / 0)

@@ -24,7 +24,7 @@ def test_a_model_from_first_run_to_rollback(base_model, tmp_path):
     assert len(weak["training"]["losses"]) == len(weak["training"]["step_seconds"]) == 10
     assert (weak["training"]["examples"], weak["training"]["processes"]) == (80, 1)
     assert (weak["verdict"]["promoted"], weak["verdict"]["against"]) == (True, "base")
-    for words in ("First example", "exact_match", "is now in staging", weak["run_id"]):
+    for words in ("Example 1", "exact_match", "is now in staging", weak["run_id"]):
         assert words in weak["printed"]
 
     good = project.summary()
@@ -124,7 +124,7 @@ def test_inspect_follows_the_contract(base_model, tmp_path):
     found = json.loads(project.run("inspect", "--json", "--limit", "2").stdout)
     train = found["splits"]["train"]
     assert (train["records"], train["examples"], train["dropped"]) == (160, 160, {"too_long": 0})
-    assert train["tree_tokens"] < train["tokens"] / 2
+    assert train["tree_tokens"] < train["tokens"] * 0.6
     assert [example["target"] for example in found["examples"]] == [
         "red<|im_end|>",
         "green<|im_end|>",

@@ -111,7 +111,7 @@ def test_invariants(path, family):
     "path", [path for path in TEMPLATES if "_training" in path.name], ids=lambda path: path.name
 )
 def test_the_trained_tokens_are_those_of_trls_assistant_mask(path):
-    """TRL's mask may also hold the turn's opening, which we give as prompt, and what follows its end."""
+    """TRL's mask may also hold the turn's opening, which is our prompt, and what follows it."""
     encoder, tokenizer = prepared(path, "byte_level")
     tokenizer.chat_template = path.read_text(encoding="utf-8")
     messages = chat("What is two and two?", "the answer is four")
@@ -130,5 +130,5 @@ def test_the_trained_tokens_are_those_of_trls_assistant_mask(path):
 
 def test_a_template_that_drops_plain_text_is_refused():
     path = next(path for path in TRL_TEMPLATES if path.name == "smolvlm.jinja")
-    with pytest.raises(UserError, match="prompt.template"):
+    with pytest.raises(UserError, match=r"prompt\.template"):
         prepared(path, "byte_level")

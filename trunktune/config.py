@@ -1,5 +1,6 @@
 """The typed parameters of a run. Each section is what one or two steps read."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -8,6 +9,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PlainSerializer,
     PositiveFloat,
@@ -17,26 +19,28 @@ from pydantic import (
 )
 
 from trunktune.errors import suggestion
-from trunktune.evaluation.names import METRICS, is_function
+from trunktune.evaluation.names import DEFAULT_METRICS, METRICS, TEXT_METRICS, is_function
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
-Format = Literal["table", "alpaca", "completion", "messages", "chained", "text"]
+Format = Literal["table", "alpaca", "completion", "messages", "preference", "chained", "text"]
 Part = Literal[
     "messages", "tools", "system", "instruction", "input", "output", "history",
-    "prompt", "completion", "id", "parent_id", "text",
+    "prompt", "completion", "chosen", "rejected", "id", "parent_id", "text",
 ]  # fmt: skip
+ObjectiveName = Literal["sft", "dpo", "rlhf"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 S = TypeVar("S", bound="Section")
+_BOTH_PATTERNS = "a table needs both input and output; other formats need neither."
 
 # ZenML puts an environment variable in the place of `${name}` in any parameter. In a prompt that
-# is a dollar sign and a column, so a word joiner parts the two while the text travels as JSON.
+# is a dollar sign and a column, so a word joiner parts the two whenever the text is dumped.
 Wording = Annotated[
     str,
     AfterValidator(lambda text: text.replace("$\u2060{", "${")),
-    PlainSerializer(lambda text: text.replace("${", "$\u2060{"), when_used="json"),
+    PlainSerializer(lambda text: text.replace("${", "$\u2060{")),
 ]
 
 
@@ -139,8 +143,8 @@ class EncodingConfig(Section):
 class PromptConfig(EncodingConfig, PatternConfig, TemplateConfig):
     @model_validator(mode="after")
     def _output_needs_input(self) -> Self:
-        if (self.input is None) != (self.output is None):
-            raise ValueError("a table needs both input and output; other formats need neither.")
+        if self.input is None and self.output is not None:
+            raise ValueError(_BOTH_PATTERNS)
         return self
 
 
@@ -154,23 +158,74 @@ class LoraSettings(Section):
     dropout: Fraction = 0.0
 
 
+class DpoSettings(Section):
+    beta: PositiveFloat = 0.1
+
+
+class RlhfSettings(Section):
+    group_size: Annotated[int, Field(ge=2)] = 4
+    kl_penalty: NonNegativeFloat = 0.05
+    max_new_tokens: PositiveInt = 128
+    unfinished_penalty: NonNegativeFloat = 1.0
+
+
 class TrainingConfig(Section):
-    objective: Literal["sft"] = "sft"
+    objective: ObjectiveName = "sft"
+    start_from: str | None = None
     max_steps: PositiveInt | None = None
     epochs: PositiveFloat | None = None
     batch_size: PositiveInt = 8
     learning_rate: PositiveFloat | None = None
     lora: LoraSettings | None = LoraSettings()
+    dpo: DpoSettings = DpoSettings()
+    rlhf: RlhfSettings = RlhfSettings()
     validation_steps: PositiveInt | None = None
     validation_records: NonNegativeInt = 128
+    keep_best: bool = False
+    patience: PositiveInt | None = None
+    checkpoint_steps: PositiveInt | None = None
     token_budget: PositiveInt | None = None
     activation_checkpointing: bool | None = None
     processes: PositiveInt | Literal["auto"] = 1
     arguments: dict[str, Any] = {}
 
 
+def _check_metric(name: str, known: Collection[str] = METRICS) -> str:
+    if name not in known and not is_function(name):
+        raise ValueError(
+            f"unknown metric '{name}'. {suggestion(name, known)} "
+            "Your own is written as file.py:function."
+        )
+    return name
+
+
+class RewardConfig(Section):
+    model: str | None = None
+    metric: Annotated[str, AfterValidator(lambda n: _check_metric(n, TEXT_METRICS))] | None = None
+    weight: float = 1.0
+    revision: str | None = None
+    trust_remote_code: bool = False
+    input: Literal["auto", "pair", "chat"] = "auto"
+    label: str | None = None
+    max_length: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _is_one_thing(self) -> Self:
+        if (self.model is None) == (self.metric is None):
+            raise ValueError("a reward has either a model or a metric. List each on its own.")
+        return self
+
+
+class Rewarding(Section):
+    """`system` is the default system text, which is in the policy's template and not in the data."""
+
+    parts: list[RewardConfig]
+    system: Wording | None
+    source_column: str | None
+
+
 class EvaluationConfig(Section):
-    metrics: list[str] = Field(default=["rougeL", "exact_match", "loss"], min_length=1)
+    metrics: list[str] = []
     max_examples: PositiveInt | None = None
     max_new_tokens: PositiveInt | None = None
     source_column: str | None = None
@@ -178,13 +233,11 @@ class EvaluationConfig(Section):
     @field_validator("metrics")
     @classmethod
     def _known_metrics(cls, names: list[str]) -> list[str]:
-        for name in names:
-            if name not in METRICS and not is_function(name):
-                raise ValueError(
-                    f"unknown metric '{name}'. {suggestion(name, METRICS)} "
-                    "Your own is written as file.py:function."
-                )
-        return list(dict.fromkeys(names))
+        return list(dict.fromkeys(map(_check_metric, names)))
+
+
+class Scoring(EvaluationConfig):
+    rewarding: Rewarding | None = None
 
 
 class PromotionConfig(Section):
@@ -192,12 +245,13 @@ class PromotionConfig(Section):
     stage: Literal["staging", "production"] = "staging"
     min_gain: Annotated[float, Field(ge=0)] = 0.0
     floors: dict[str, float] = {}
+    export_to: str | None = None
 
 
 class Trial(Section):
     """What every contender is evaluated under."""
 
-    evaluation: EvaluationConfig
+    evaluation: Scoring
     precision: Precision
     device: Device
     seed: int
@@ -209,15 +263,42 @@ class Config(Section):
     data: DataConfig
     prompt: PromptConfig = PromptConfig()
     training: TrainingConfig = TrainingConfig()
+    rewards: list[RewardConfig] = []
     evaluation: EvaluationConfig = EvaluationConfig()
     promotion: PromotionConfig | None = None
 
     @property
-    def scoring(self) -> EvaluationConfig:
-        """The evaluation, with every metric that the promotion rule reads."""
+    def is_rlhf(self) -> bool:
+        return self.training.objective == "rlhf"
+
+    @property
+    def rewarding(self) -> Rewarding:
+        column = self.evaluation.source_column
+        return Rewarding(parts=self.rewards, system=self.prompt.system, source_column=column)
+
+    @property
+    def training_rewards(self) -> Rewarding | None:
+        return self.rewarding if self.is_rlhf else None
+
+    @property
+    def metrics(self) -> list[str]:
+        """Those of the evaluation, and every one that the promotion rule reads."""
         rule = self.promotion or PromotionConfig()
-        needed = [*self.evaluation.metrics, *filter(None, [rule.metric]), *rule.floors]
-        return self.evaluation.model_copy(update={"metrics": list(dict.fromkeys(needed))})
+        named = self.evaluation.metrics or DEFAULT_METRICS[self.training.objective]
+        return list(dict.fromkeys([*named, *filter(None, [rule.metric]), *rule.floors]))
+
+    @property
+    def functions(self) -> list[str]:
+        """The user's own metrics and rewards, each as `file.py:function`."""
+        names = [*self.metrics, *(reward.metric or "" for reward in self.rewards)]
+        return list(filter(is_function, names))
+
+    @property
+    def scoring(self) -> Scoring:
+        settings = dict(self.evaluation) | {"metrics": self.metrics}
+        if self.is_rlhf and not self.evaluation.max_new_tokens:
+            settings["max_new_tokens"] = self.training.rlhf.max_new_tokens
+        return Scoring(**settings, rewarding=self.rewarding if "reward" in self.metrics else None)
 
     @property
     def trial(self) -> Trial:
@@ -227,11 +308,27 @@ class Config(Section):
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         try:
-            EvaluationConfig._known_metrics(self.scoring.metrics)
+            EvaluationConfig._known_metrics(self.metrics)
         except ValueError as error:
             raise ValueError(f"promotion names an {error}") from None
-        if "gleu" in self.scoring.metrics and not self.evaluation.source_column:
+        used = [*self.metrics, *(reward.metric for reward in self.rewards)]
+        if "gleu" in used and not self.evaluation.source_column:
             raise ValueError("gleu needs evaluation.source_column: the uncorrected text's column.")
         if self.base_model.quantization and self.training.lora is None:
             raise ValueError("quantised weights cannot be trained: keep training.lora.")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_the_objective(self) -> Self:
+        if (self.is_rlhf or "reward" in self.metrics) and not self.rewards:
+            raise ValueError(
+                "rlhf and the reward metric need `rewards`: a list such as [{model: ID}] or "
+                "[{metric: rougeL}]."
+            )
+        if self.is_rlhf and self.training.lora is None:
+            raise ValueError("rlhf needs LoRA, to hold its reference policy: keep training.lora.")
+        if self.training.objective != "sft" and self.prompt.train_on == "all":
+            raise ValueError("prompt.train_on: all is for the sft objective. Remove it.")
+        if self.prompt.input is not None and self.prompt.output is None and not self.is_rlhf:
+            raise ValueError(f"prompt: {_BOTH_PATTERNS}")
         return self

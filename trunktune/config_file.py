@@ -1,7 +1,7 @@
 """Read a config file, with the command line's changes, into typed parameters."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,18 @@ _TEXT_KEYS = {"prompt.system", "prompt.input", "prompt.output", "base_model.revi
 _SECRET_IN_URL = re.compile(
     r"://[^/@]*:[^/@]*@|[?&][\w-]*(sig|signature|token|key)=", re.IGNORECASE
 )
+# The keys that may hold a path, each with a test of whether its text is one.
+_NAMES_A_PLACE: dict[str, Callable[[str, Path], bool]] = {
+    **dict.fromkeys(
+        ("base_model.id", "rewards.model", "training.start_from"), lambda _, path: path.is_dir()
+    ),
+    **dict.fromkeys(
+        ("data.source", "data.mix.source"),
+        lambda text, path: not is_url(text) and (path.exists() or not is_hub_id(text)),
+    ),
+    "prompt.template": lambda text, _: text not in BUILT_IN,
+    "promotion.export_to": lambda text, _: not is_url(text),
+}
 
 
 @dataclass(frozen=True)
@@ -138,17 +150,13 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
         }
     if not isinstance(value, str) or not value:
         return value
-    if key in ("evaluation.metrics", "promotion.metric") and is_function(value):
+    if key in ("evaluation.metrics", "promotion.metric", "rewards.metric") and is_function(value):
         file, _, function = value.rpartition(":")
         return f"{(folder / Path(file).expanduser()).resolve()}:{function}"
-    if key not in ("base_model.id", "data.source", "data.mix.source", "prompt.template"):
+    if key not in _NAMES_A_PLACE:
         return value
     path = (folder / Path(value).expanduser()).resolve()
-    is_name = {
-        "base_model.id": not path.exists(),
-        "prompt.template": value in BUILT_IN,
-    }.get(key, is_url(value) or (is_hub_id(value) and not path.exists()))
-    return value if is_name else str(path)
+    return str(path) if _NAMES_A_PLACE[key](value, path) else value
 
 
 def _check_places(config: Config) -> None:
@@ -158,12 +166,15 @@ def _check_places(config: Config) -> None:
             f"prompt.template: {template} is no file and no built-in template. "
             f"{suggestion(Path(template).name, BUILT_IN)}"
         )
-    for source in config.data.sources:
-        if is_url(source.source) and _SECRET_IN_URL.search(source.source):
+    addresses = [("data.source", source.source) for source in config.data.sources]
+    addresses += [("promotion.export_to", (config.promotion and config.promotion.export_to) or "")]
+    for key, address in addresses:
+        if is_url(address) and _SECRET_IN_URL.search(address):
             raise UserError(
-                "data.source holds a password or a signature, which ZenML would record with the "
-                "run. Give credentials through the environment, or download the file."
+                f"{key} holds a password or a signature, which ZenML would record with the run. "
+                "Give credentials through the environment, or use a local copy."
             )
+    for source in config.data.sources:
         if source.is_local and not Path(source.source).exists():
             raise UserError(
                 f"data.source: {source.source} does not exist. A path in a config starts from the "

@@ -1,11 +1,14 @@
 """What the stages hand to each other: folders of open files, each with a versioned manifest."""
 
 import atexit
+import errno
 import hashlib
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -27,7 +30,9 @@ class Folder:
     def seal(cls, path: Path, **facts: Any) -> Self:
         """Finish a folder by writing its manifest."""
         manifest = {"kind": cls.__name__, "format_version": cls.FORMAT_VERSION, **facts}
-        (path / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+        unfinished = path / f"{MANIFEST}.new"  # Another process may be waiting for it.
+        unfinished.write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+        unfinished.replace(path / MANIFEST)
         return cls(path)
 
     @cached_property
@@ -43,6 +48,10 @@ class Folder:
     def lines(self, name: str) -> Iterator[Any]:
         with (self.path / f"{name}.jsonl").open("rb") as file:
             yield from map(json.loads, file)
+
+
+class Upload(Folder):
+    """`content/` holds a user's file or folder as it was."""
 
 
 def json_line(value: Any) -> bytes:
@@ -64,6 +73,18 @@ def _scratch_root() -> str:
     root = tempfile.mkdtemp(prefix="trunktune-")
     atexit.register(shutil.rmtree, root, ignore_errors=True)
     return root
+
+
+@contextmanager
+def telling_of_a_full_disk(folder: Path) -> Iterator[None]:
+    """torch and safetensors each report it in words of their own."""
+    try:
+        yield
+    except Exception as error:
+        if "No space left" in str(error) or shutil.disk_usage(folder).free < 2**16:
+            where = getattr(error, "filename", None) or folder
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(where)) from error
+        raise
 
 
 def digest(path: Path, pattern: str = "**/*") -> str:

@@ -6,6 +6,7 @@ from trunktune.config import Config, EncodingConfig, ModelSource, PatternConfig,
 from trunktune.data.patterns import without_wording
 from trunktune.data.prompts import Prompts, build_prompts
 from trunktune.data.records import load_records
+from trunktune.models.stored import TunedModel
 from trunktune.prompts.encoding import Encoder
 from trunktune.prompts.tokenizer import ChatTokenizer, load_tokenizer
 from trunktune.prompts.tokenizing import tokenize
@@ -21,17 +22,19 @@ class Prepared:
     notes: list[str]
 
 
-def prepare(config: Config, samples: int = 3) -> Prepared:
+def prepare(config: Config, samples: int = 3, start: TunedModel | None = None) -> Prepared:
     patterns = config.prompt.part(PatternConfig)
-    records = load_records(config.data, without_wording(patterns))
+    records = load_records(config.data, without_wording(patterns), False, not config.is_rlhf)
     prompts = build_prompts(records, patterns, config.data.chain_rows == "leaves")
     tokenizer = load_tokenizer(
         config.base_model.part(ModelSource),
         config.prompt.part(TemplateConfig),
         records.facts["traits"],
+        start and start.tokenizer_folder,
     )
     escapes = config.data.control_tokens == "escape"
     encoder = Encoder(tokenizer, config.prompt.part(EncodingConfig), escapes)
-    tokens = tokenize(prompts, encoder, config.training.batch_size, config.seed, samples)
+    objective, batch_size = config.training.objective, config.training.batch_size
+    tokens = tokenize(prompts, encoder, objective, batch_size, config.seed, samples)
     notes = records.facts["notes"] + tokenizer.facts["notes"]
     return Prepared(prompts, tokenizer, encoder, tokens, notes)

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trunktune.config import Device, Precision, SourceConfig
+from trunktune.config import Device, PatternConfig, Precision, SourceConfig
 from trunktune.data.conversation import Row
 from trunktune.data.formats import Reader
 from trunktune.data.patterns import columns_of
@@ -38,7 +38,8 @@ class Model:
     ) -> None:
         stored = TunedModel(Path(path))
         self.path = stored.path
-        self._contender, self._patterns = stored.contender(precision, device), stored.patterns
+        self._contender = stored.contender(precision, device)
+        self._patterns = PatternConfig(input=stored.patterns.input)
         self._max_new_tokens = max_new_tokens or DEFAULT_NEW_TOKENS
 
     @property

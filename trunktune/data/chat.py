@@ -38,6 +38,13 @@ def read_messages(value: Any, conversation: Conversation) -> None:
         conversation.append(message)
 
 
+def as_chat(value: Any, role: Role) -> list[Any]:
+    """A cell that holds either messages or the text of one."""
+    if isinstance(value, list) and value and all(isinstance(entry, dict) for entry in value):
+        return value
+    return [{"role": role, "content": as_text(value)}]
+
+
 def read_tools(value: Any) -> list[dict[str, Any]]:
     tools = as_structure(value, "the list of tools") or []
     tools = [as_structure(tool, "a tool") for tool in _listed(tools)]

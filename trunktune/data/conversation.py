@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, Literal
 
 Row = dict[str, Any]
@@ -24,6 +25,8 @@ class Message:
     trained: bool = True
     final: bool = False
     """Ends a chat: this is the answer that evaluation asks for."""
+    rejected: bool = False
+    """The worse answer of a preference pair. Its sibling is the chosen one."""
     row: int = 0
     trusted: list[tuple[int, int]] = field(default_factory=list)
     """The stretches of `content` that the config wrote, in which control tokens count."""
@@ -62,7 +65,21 @@ class Conversation:
         self.messages.append(message)
 
     def answers(self) -> Iterator[int]:
-        return (i for i, m in enumerate(self.messages) if m.role in ("assistant", "text"))
+        for index, message in enumerate(self.messages):
+            if message.role in ("assistant", "text") and not message.rejected:
+                yield index
+
+    def reject(self, chosen: Message, other: Message) -> None:
+        other.parent, other.row, other.rejected = chosen.parent, chosen.row, True
+        self.messages.append(other)
+
+    def rejected_beside(self, index: int) -> int | None:
+        """The answer that this one was preferred to."""
+        return self._rejected_by_parent.get(self.messages[index].parent)
+
+    @cached_property
+    def _rejected_by_parent(self) -> dict[int | None, int]:
+        return {m.parent: index for index, m in enumerate(self.messages) if m.rejected}
 
     def history(self, index: int) -> list[int]:
         """The messages before this one, oldest first."""
@@ -91,11 +108,11 @@ class Conversation:
             {key: value for key, value in vars(message).items() if value != _DEFAULTS[key]}
             for message in self.messages
         ]
-        return vars(self) | {"messages": messages}
+        return {own.name: getattr(self, own.name) for own in fields(self)} | {"messages": messages}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Conversation":
-        return cls(**stored | {"messages": [Message(**fields) for fields in stored["messages"]]})
+        return cls(**stored | {"messages": [Message(**given) for given in stored["messages"]]})
 
 
 _DEFAULTS = vars(Message("user", "")) | {"role": None, "content": None}

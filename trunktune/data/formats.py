@@ -1,19 +1,21 @@
 """Recognise a format by its columns, and read its records as conversations."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from trunktune.config import Format, Part, PatternConfig
 from trunktune.data.cells import BadRecord, as_structure, as_text, cell, find_column, plain_name
-from trunktune.data.chat import read_messages, read_tools
+from trunktune.data.chat import as_chat, read_messages, read_tools
 from trunktune.data.conversation import Conversation, Message, Row
 from trunktune.data.patterns import columns_of, fill
+from trunktune.data.preferences import read_pair
 from trunktune.errors import suggestion
 
 # In the order of recognition: the parts that a format needs.
 _NEEDS: dict[Format, tuple[Part, ...]] = {
     "chained": ("id", "parent_id", "instruction", "output"),
+    "preference": ("chosen", "rejected"),
     "messages": ("messages",),
     "alpaca": ("instruction", "output"),
     "completion": ("prompt", "completion"),
@@ -27,7 +29,9 @@ _OTHER_NAMES: dict[Part, tuple[str, ...]] = {
     "system": ("system_prompt",),
     "instruction": ("prompt", "question"),
     "input": ("context",),
-    "output": ("response", "answer"),
+    "output": ("response", "answer", "chosen", "chosen_response"),
+    "chosen": ("chosen_response",),
+    "rejected": ("rejected_output", "rejected_response", "rejected_answer"),
 }
 
 
@@ -41,8 +45,15 @@ class Reader:
     needs_answers: bool = True
 
     def recognise(self, header: Sequence[str]) -> Format | None:
+        """A format whose answers are there comes before one that would do without."""
         try:
-            return next((f for f in self._candidates(header) if not self._missing(f, header)), None)
+            fitting = (
+                format
+                for reader in (replace(self, needs_answers=True), self)
+                for format in reader._candidates(header)
+                if not reader._missing(format, header)
+            )
+            return next(fitting, None)
         except BadRecord:
             return None
 
@@ -80,11 +91,14 @@ class Reader:
             self._read_chat(self.part(first, "messages", required=True), first, conversation)
         elif self.format == "completion":
             self._read_completion(first, conversation)
+        elif self.format == "preference":
+            self._read_preference(first, conversation)
         elif self.format == "text":
             conversation.append(Message("text", as_text(self.part(first, "text", required=True))))
         else:
             self._read_rounds(rows, parents, conversation)
-        if not self.needs_answers and conversation.messages[-1].role not in ("assistant", "text"):
+        last_role = conversation.messages[-1].role
+        if not self.needs_answers and last_role not in ("assistant", "text"):
             conversation.append(Message("assistant", ""))
         answers = [conversation.messages[index] for index in conversation.answers()]
         if not answers:
@@ -98,13 +112,20 @@ class Reader:
         conversation.tools = read_tools(self.part(row, "tools"))
 
     def _read_completion(self, row: Row, conversation: Conversation) -> None:
-        messages: list[Any] = []
-        sides: dict[Part, str] = {"prompt": "user", "completion": "assistant"}
-        for part, role in sides.items():
-            value = self.part(row, part, required=True)
-            is_chat = isinstance(value, list) and all(isinstance(entry, dict) for entry in value)
-            messages += value if is_chat else [{"role": role, "content": as_text(value)}]
-        self._read_chat(messages, row, conversation)
+        prompt = as_chat(self.part(row, "prompt", required=True), "user")
+        completion = as_chat(self.part(row, "completion", required=True), "assistant")
+        self._read_chat(prompt + completion, row, conversation)
+        for message in conversation.messages[: -len(completion) or None]:
+            message.trained = False
+
+    def _read_preference(self, row: Row, conversation: Conversation) -> None:
+        prompt = as_structure(self.part(row, "messages"), "the list of messages")
+        prompt = prompt or self.part(row, "instruction")
+        if isinstance(prompt, str):
+            prompt = self._question(row)
+        answers = (self.part(row, part, required=True) for part in _NEEDS["preference"])
+        read_pair(prompt, *answers, conversation=conversation)
+        conversation.tools = read_tools(self.part(row, "tools"))
 
     def _read_rounds(
         self, rows: Sequence[Row], parents: Sequence[int | None], conversation: Conversation
@@ -123,18 +144,27 @@ class Reader:
             if parent is not None:
                 question.parent = start + 2 * parent + 1
             question.row, answer.row, answer.final = number, number, True
+        for row, answer in zip(rows, conversation.messages[start + 1 :: 2], strict=True):
+            if (rejected := self.part(row, "rejected")) is not None:
+                conversation.reject(answer, self._worded_as_answer(as_text(rejected), row))
+
+    def _worded_as_answer(self, text: str, row: Row) -> Message:
+        """A rejected answer has the chosen one's wording, or that alone would tell them apart."""
+        columns = columns_of(self.patterns.output)
+        if len(columns) == 1 and self._uses_patterns(self.format, list(row)):
+            return fill(self.patterns.output or "", {columns[0]: text}, "assistant")
+        return Message("assistant", text)
 
     def _round(self, row: Row) -> tuple[Message, Message]:
         if self._uses_patterns(self.format, list(row)):
             question = fill(self.patterns.input or "", row, "user")
-            if not self.needs_answers:
-                return question, Message("assistant", "")
             return question, fill(self.patterns.output or "", row, "assistant")
+        answer = as_text(self.part(row, "output", required=True))
+        return Message("user", self._question(row)), Message("assistant", answer)
+
+    def _question(self, row: Row) -> str:
         texts = [self.part(row, "instruction", required=True), self.part(row, "input")]
-        return (
-            Message("user", "\n\n".join(text for text in map(as_text, texts) if text.strip())),
-            Message("assistant", as_text(self.part(row, "output", required=True))),
-        )
+        return "\n\n".join(text for text in map(as_text, texts) if text.strip())
 
     def _uses_patterns(self, format: Format | None, header: Sequence[str]) -> bool:
         chained = format == "chained" and self.patterns.input and not self._missing("table", header)
@@ -148,13 +178,16 @@ class Reader:
             return ["chained", "table", "messages"]
         # Text beside other columns is more likely a table whose prompt has not been set.
         is_raw = {plain_name(name) for name in header} <= _BESIDE_TEXT or "text" in self.columns
-        return [format for format in _NEEDS if format != "text" or is_raw]
+        formats = [format for format in _NEEDS if format != "text" or is_raw]
+        if not self.needs_answers and self._column("prompt", header):
+            # A lone prompt may be a list of messages, which an instruction cannot be.
+            formats = [f for f in formats if f != "alpaca" or self._column("input", header)]
+        return formats
 
     def _missing(self, format: Format, header: Sequence[str]) -> list[str]:
         if format == "table":
-            answers = columns_of(self.patterns.output) if self.needs_answers else []
-            names = columns_of(self.patterns.input) + answers or ["prompt.input"]
-            return [name for name in names if find_column(name, header) is None]
+            names = columns_of(self.patterns.input) + columns_of(self.patterns.output)
+            return [name for name in names or ["prompt.input"] if not find_column(name, header)]
         needs = _NEEDS[format][:2] if self._uses_patterns(format, header) else _NEEDS[format]
         return [
             self.columns.get(part, part)

@@ -42,6 +42,7 @@ def without_wording(patterns: PatternConfig) -> PatternConfig:
     bare = {
         key: " ".join(f"{{{column}}}" for column in columns_of(pattern))
         for key, pattern in patterns.part(PatternConfig)
+        if pattern is not None
     }
     return PatternConfig(**bare)
 

@@ -18,8 +18,10 @@ class Prompts(Folder):
 
 
 def build_prompts(records: Records, patterns: PatternConfig, leaves_only: bool = False) -> Prompts:
+    needs_answers = records.facts["needs_answers"]
+
     def conversation_of(record: dict[str, Any]) -> dict[str, Any]:
-        reader = Reader(record["format"], record["columns"], patterns)
+        reader = Reader(record["format"], record["columns"], patterns, needs_answers)
         conversation = reader.read(record["rows"], record["parents"])
         conversation.origin, conversation.group = record["origin"], record["group"]
         if leaves_only and record["format"] == "chained":
@@ -31,4 +33,9 @@ def build_prompts(records: Records, patterns: PatternConfig, leaves_only: bool =
     folder = scratch_folder()
     for split in SPLITS:
         write_lines(folder / f"{split}.jsonl", map(conversation_of, records.lines(split)))
-    return Prompts.seal(folder, records=records.facts["records"], patterns=patterns.model_dump())
+    return Prompts.seal(
+        folder,
+        records=records.facts["records"],
+        needs_answers=needs_answers,
+        patterns=dict(patterns),
+    )

@@ -54,7 +54,9 @@ class Record:
     conversation: Conversation
 
 
-def load_records(data: DataConfig, patterns: PatternConfig, test_only: bool = False) -> Records:
+def load_records(
+    data: DataConfig, patterns: PatternConfig, test_only: bool = False, needs_answers: bool = True
+) -> Records:
     """With `test_only`, a source that has no test split of its own is all test data."""
     folder = scratch_folder()
     faults = Faults(data.max_bad_fraction)
@@ -64,7 +66,7 @@ def load_records(data: DataConfig, patterns: PatternConfig, test_only: bool = Fa
     with ExitStack() as stack:
         files = {s: stack.enter_context((folder / f"{s}.jsonl").open("wb")) for s in SPLITS}
         for source in data.sources:
-            reader = Reader(source.format, source.columns, patterns)
+            reader = Reader(source.format, source.columns, patterns, needs_answers)
             parts = open_parts(source, reader, notes)
             given = {part.split for part in parts}
             for part in parts:
@@ -91,8 +93,9 @@ def load_records(data: DataConfig, patterns: PatternConfig, test_only: bool = Fa
         notes += faults.found[:5]
     if counts["sampled_out"]:
         notes.append(f"sample_rate leaves out {counts['sampled_out']:,} training records.")
+    sizes = {split: counts[split] for split in SPLITS}
     return Records.seal(
-        folder, records={split: counts[split] for split in SPLITS}, traits=traits, notes=notes
+        folder, records=sizes, traits=traits, needs_answers=needs_answers, notes=notes
     )
 
 

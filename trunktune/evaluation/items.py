@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from trunktune.data.cells import as_text
 from trunktune.data.conversation import Conversation, Message, Row
 from trunktune.data.splits import stable_fraction
 
@@ -29,6 +30,19 @@ class Answer:
         parent = self.message.parent
         return "" if parent is None else self.conversation.messages[parent].content
 
+    @property
+    def history(self) -> list[dict[str, str]]:
+        """The chat before it as plain text, in which a tool's result is a user's message."""
+        messages = (self.conversation.messages[i] for i in self.conversation.history(self.index))
+        return [
+            {
+                "role": message.role.replace("tool", "user"),
+                "content": message.content
+                + "".join(as_text(call["function"]) for call in message.tool_calls),
+            }
+            for message in messages
+        ]
+
 
 @dataclass
 class Item:
@@ -42,17 +56,24 @@ class Item:
     def first(self) -> Answer:
         return self.references[0]
 
+    @property
+    def answered(self) -> list[Answer]:
+        """Data for RLHF may hold prompts alone."""
+        return [answer for answer in self.references if not answer.message.is_empty]
+
 
 def final_answers(conversation: Conversation) -> list[Answer]:
     return [Answer(conversation, i) for i, m in enumerate(conversation.messages) if m.final]
 
 
-def gather_items(conversations: Iterable[Conversation], most: int | None, seed: int) -> list[Item]:
+def gather_items(
+    conversations: Iterable[Conversation], most: int | None, seed: int, needs_answers: bool = True
+) -> list[Item]:
     items: dict[str, Item] = {}
     for conversation in conversations:
         ids, hashes = _exact_prompts(conversation), conversation.prompt_hashes()
         for answer in final_answers(conversation):
-            if not answer.message.is_empty:
+            if not (answer.message.is_empty and needs_answers):
                 id = ids[answer.index]
                 items.setdefault(id, Item(id, hashes[answer.index])).references.append(answer)
     # By the record's own text, so that the sample stays the same when the wording changes.

@@ -2,7 +2,7 @@
 
 import importlib.util
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -24,6 +24,7 @@ class Scored:
     source: str = ""
     record: dict[str, Any] = field(default_factory=dict)
     origin: str = ""
+    history: Sequence[Mapping[str, Any]] = ()
 
 
 def statistics(name: str, items: Sequence[Scored]) -> np.ndarray:

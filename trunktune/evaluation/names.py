@@ -12,7 +12,13 @@ TEXT_METRICS = (
     "json_match",
     "json_field_f1",
 )
-METRICS = (*TEXT_METRICS, "loss")
+UNGENERATED = ("loss", "preference_accuracy")  # From log-probabilities of given answers.
+METRICS = (*TEXT_METRICS, *UNGENERATED, "reward")
+DEFAULT_METRICS = {
+    "sft": ["rougeL", "exact_match", "loss"],
+    "dpo": ["preference_accuracy", "loss"],
+    "rlhf": ["reward"],
+}
 LOWER_IS_BETTER = {"loss"}
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict
 from difflib import SequenceMatcher
+from statistics import fmean
 from typing import Any
 
 from trunktune.config import PromotionConfig
@@ -36,7 +37,8 @@ def write_report(
     if incumbent:
         rival, against = "incumbent", f"version {incumbent[0]}"
         seen |= incumbent[1].seen_prompts()
-    verdict = judge(answers["tuned"], answers[rival], against, seen, rule, seed)
+    base_title = f"the {'starting' if model.facts['ancestors'] else 'base'} model"
+    verdict = judge(answers["tuned"], answers[rival], against, seen, rule, seed, base_title)
     answers = {name: found for name, found in answers.items() if found.facts["items"]}
     rows = list(_side_by_side(answers, seen))
 
@@ -51,6 +53,8 @@ def write_report(
         items=len(rows),
         metrics=_with_intervals(answers, [row["group"] for row in rows], seed),
         endings={name: found.facts["endings"] for name, found in answers.items()},
+        lengths={name: found.facts["answer_tokens"] for name, found in answers.items()},
+        kl=late_kl(model),
         chart=training_chart(model.facts["history"]),
         fields={
             name: field_table(
@@ -69,6 +73,13 @@ def write_report(
         endings={name: found.facts["endings"] for name, found in answers.items()},
         items=len(rows),
     )
+
+
+def late_kl(model: TunedModel) -> float | None:
+    """How far RLHF moved from its start: the mean over the last tenth of the steps it kept."""
+    history = model.facts["history"]
+    curve = history["measures"].get("kl", [])[: history["kept_step"]]
+    return fmean(curve[-max(len(curve) // 10, 1) :]) if curve else None
 
 
 def _side_by_side(answers: Mapping[str, Predictions], seen: Collection[str]) -> Iterator[dict]:
@@ -130,7 +141,10 @@ def _diff(references: list[str], prediction: str) -> list[tuple[str, str]]:
         return found if len(found) <= WORDS_SHOWN else [*found[:WORDS_SHOWN], " …"]
 
     made = words(prediction)
-    wanted = max(map(words, references), key=lambda own: SequenceMatcher(None, own, made).ratio())
+    wanted = max(
+        map(words, references or [prediction]),
+        key=lambda own: SequenceMatcher(None, own, made).ratio(),
+    )
     stripped = ([word.strip() for word in text] for text in (wanted, made))
     pieces = []
     for kind, a, b, c, d in SequenceMatcher(None, *stripped, autojunk=False).get_opcodes():

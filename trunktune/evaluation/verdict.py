@@ -70,6 +70,7 @@ def judge(
     seen: Collection[str],
     rule: PromotionConfig,
     seed: int,
+    base_title: str = "the base model",
 ) -> Verdict:
     rows = candidate.rows()
     if not rows:
@@ -93,7 +94,7 @@ def judge(
     low, high = paired_interval(metric, ours, theirs, groups.tolist(), seed)
 
     least, most = (-high, -low) if metric in LOWER_IS_BETTER else (low, high)
-    name = "the base model" if against == "base" else against
+    name = base_title if against == "base" else against
     evidence = f"{metric} {difference:+.3f}, 95% interval {low:+.3f} to {high:+.3f}"
     better = False
     if conversations < FEWEST_CONVERSATIONS:

@@ -11,10 +11,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from trunktune.data.prompts import Prompts
 from trunktune.evaluation.answering import Answerer
-from trunktune.evaluation.items import Answer, final_answers
+from trunktune.evaluation.items import final_answers
 from trunktune.models.hardware import choose_device
-from trunktune.models.loading import is_adapter, load_base
-from trunktune.models.stored import Contender
+from trunktune.models.loading import load_base
+from trunktune.models.stored import Contender, is_adapter
 from trunktune.prompts.encoding import EncodedChat
 from trunktune.tree.logprobs import token_logprobs
 from trunktune.tree.merge import Example, TokenTree
@@ -82,7 +82,7 @@ def _probes(answerer: Answerer, prompts: Prompts) -> Iterator[_Probe]:
     """Whole prompts without typed control tokens: for those alone the promise holds."""
     encoder = answerer.encoder
     for conversation in chain(prompts.conversations("test"), prompts.conversations("train")):
-        answer: Answer = final_answers(conversation)[0]
+        answer = final_answers(conversation)[0]
         history = conversation.history(answer.index)
         chat = EncodedChat(encoder, conversation)
         messages = [chat.messages[index] for index in history]

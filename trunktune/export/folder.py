@@ -10,7 +10,7 @@ from trunktune.data.prompts import Prompts
 from trunktune.errors import UserError
 from trunktune.export.card import Lineage, model_card
 from trunktune.folders import MANIFEST, Folder
-from trunktune.models.stored import Contender, TunedModel
+from trunktune.models.stored import Contender, TunedModel, is_adapter
 
 if TYPE_CHECKING:
     from trunktune.export.check import Check
@@ -18,15 +18,6 @@ if TYPE_CHECKING:
 
 class Export(Folder):
     """A Hugging Face folder. The manifest marks it as one that may be replaced."""
-
-
-def check_destination(output: Path, overwrite: bool) -> None:
-    if not output.exists() or (output.is_dir() and not any(output.iterdir())):
-        return
-    if not overwrite:
-        raise UserError(f"{output} exists. Name a new folder, or add --overwrite.")
-    if not (output / MANIFEST).is_file() or Export(output).facts["kind"] != "Export":
-        raise UserError(f"{output} is no earlier export, so it is left alone. Name a new folder.")
 
 
 def export(
@@ -39,10 +30,11 @@ def export(
 ) -> "Check":
     from trunktune.export.check import compare_with_evaluated
     from trunktune.models.hardware import choose_device
-    from trunktune.models.loading import is_adapter
 
     if adapter_only and not is_adapter(model.weights):
         raise UserError("Every weight of this version was trained, so it has no adapter.")
+    if adapter_only and model.own_base:
+        raise UserError("This adapter needs the weights that it started from. Export it merged.")
     precision = model.facts["history"]["precision"]
     if precision == "float16" and choose_device(device).type == "cpu":
         precision = "float32"
@@ -59,7 +51,8 @@ def export(
         check = compare_with_evaluated(folder, contender, prompts)
         card = model_card(model, lineage, adapter_only, check.sentence())
         (folder / "README.md").write_text(card, encoding="utf-8")
-        Export.seal(folder, model=lineage.name, version=lineage.version, agrees=check.agrees)
+        version = {"model": lineage.name, "version": lineage.version}
+        Export.seal(folder, **version, agrees=check.agrees, complete=True)
         if output.exists():
             output.rename(Path(beside.name) / "old")
         folder.rename(output)

@@ -1,9 +1,11 @@
 """Put a LoRA adapter on a model."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from peft import LoraConfig, PeftModel, get_peft_model
+from torch import nn
 from transformers import PreTrainedModel
 
 from trunktune.errors import UserError
@@ -27,3 +29,19 @@ def add_lora(
         raise UserError(f"training.lora: {error}") from None
     fuse_lora(adapted)
     return adapted
+
+
+def continue_lora(model: PreTrainedModel, adapter: Path) -> PeftModel:
+    try:
+        adapted = PeftModel.from_pretrained(model, adapter, is_trainable=True)
+    except (ValueError, RuntimeError) as error:
+        cause = " ".join(str(error).splitlines()[:2])
+        raise UserError(
+            f"training.start_from: the adapter does not fit base_model.id: {cause}"
+        ) from None
+    fuse_lora(adapted)
+    return adapted
+
+
+def trainable_weights(model: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}

@@ -1,31 +1,44 @@
-"""Pin down which base model a config means, without loading it."""
+"""Pin down which models a config means, without loading them."""
 
 import hashlib
 from pathlib import Path
 
-from trunktune.config import BaseModelConfig
+from trunktune.config import Config, S
 from trunktune.errors import UserError
 
 
-def pin_revision(model: BaseModelConfig) -> BaseModelConfig:
+def pin_revisions(config: Config) -> Config:
     """A Hub branch becomes its commit, so that a stored adapter always finds its own base."""
-    if (folder := Path(model.id)).is_dir():
+
+    def pinned(section: S, key: str, id: str | None, revision: str | None) -> S:
+        return section.model_copy(update={"revision": id and _commit(key, id, revision)})
+
+    base = config.base_model
+    changes = {
+        "base_model": pinned(base, "base_model.id", base.id, base.revision),
+        "rewards": [pinned(r, "rewards.model", r.model, r.revision) for r in config.rewards],
+    }
+    return config.model_copy(update=changes)
+
+
+def _commit(key: str, id: str, revision: str | None) -> str | None:
+    if (folder := Path(id)).is_dir():
         if not (folder / "config.json").is_file():
-            raise UserError(f"base_model.id: {folder} has no config.json. Name a model's folder.")
-        return model
+            raise UserError(f"{key}: {folder} has no config.json. Name a model's folder.")
+        return revision
 
     from httpx2 import HTTPError
     from huggingface_hub import hf_hub_download
 
     try:
-        config = hf_hub_download(model.id, "config.json", revision=model.revision)
+        config = hf_hub_download(id, "config.json", revision=revision)
     except (OSError, ValueError, HTTPError) as error:
         raise UserError(
-            f"base_model.id: '{model.id}' is no folder here, and the Hub did not give it "
-            f"({type(error).__name__}). Check the id and base_model.revision; for a private or "
+            f"{key}: '{id}' is no folder here, and the Hub did not give it "
+            f"({type(error).__name__}). Check the id and its revision; for a private or "
             "gated model, set HF_TOKEN."
         ) from None
-    return model.model_copy(update={"revision": Path(config).parent.name})
+    return Path(config).parent.name
 
 
 def folder_stamp(model_id: str) -> str:

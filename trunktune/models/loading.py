@@ -10,25 +10,25 @@ from transformers.utils.logging import set_tqdm_hook
 from trunktune.config import BaseModelConfig
 from trunktune.errors import UserError
 from trunktune.models.hardware import choose_device, choose_dtype
+from trunktune.models.stored import is_adapter, with_weights
 from trunktune.tree.probe import enable_trees
 
 
-def is_adapter(weights: Path) -> bool:
-    return (weights / "adapter_config.json").exists()
+def hide_loading_bars() -> None:
+    """transformers' own. The Hub's bars for downloads stay."""
+    set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
 
 
-def load_base(
-    config: BaseModelConfig, whole_weights: Path | None = None, dtype: torch.dtype | None = None
-) -> PreTrainedModel:
+def load_base(config: BaseModelConfig, dtype: torch.dtype | None = None) -> PreTrainedModel:
     device = choose_device(config.device)
     dtype = dtype or choose_dtype(config.precision, device)
-    options: dict[str, Any] = {"revision": config.revision} if whole_weights is None else {}
+    options: dict[str, Any] = {"revision": config.revision}
     if config.quantization:
         options["quantization_config"] = _quantization(config.quantization, dtype)
-    set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    hide_loading_bars()
     try:
         model = AutoModelForCausalLM.from_pretrained(
-            whole_weights or config.id,
+            config.id,
             dtype=dtype,
             device_map={"": device},
             use_safetensors=True,
@@ -50,7 +50,7 @@ def load_base(
 def load_tuned(config: BaseModelConfig, weights: Path | None, dequantize: bool = False) -> Any:
     """The model as it is judged and exported: an adapter is merged unless the base is quantised."""
     if weights is None or not is_adapter(weights):
-        return load_base(config, weights)
+        return load_base(with_weights(config, weights) if weights else config)
 
     from peft import PeftModel
 

@@ -15,6 +15,7 @@ import numpy as np
 from trunktune.config import EncodingConfig
 from trunktune.data.conversation import Conversation, Message
 from trunktune.prompts.answers import answer_text
+from trunktune.prompts.mending import ANSWER, QUESTION
 from trunktune.prompts.rendering import Refused, Renderer
 from trunktune.prompts.tokenizer import ChatTokenizer
 from trunktune.prompts.truncation import first_fitting, from_round, round_starts
@@ -60,7 +61,11 @@ class Encoder:
         self.eos_id: int = tokenizer.eos_token_id
         self.text_opening = [id for id in tokenizer.encode("a")[:1] if id == tokenizer.bos_token_id]
         self._control = re.compile(f"(?:{self.vocabulary.control_pattern})$")
-        self._stops = {tokenizer.convert_ids_to_tokens(id) for id in self.stop_ids}
+        self._stops = tuple(filter(None, map(tokenizer.convert_ids_to_tokens, self.stop_ids)))
+        # What the template writes after a turn's stop token. Some always open the next turn there.
+        ending = self.renderer.finished([QUESTION, ANSWER]).rpartition(ANSWER["content"])[2]
+        pieces = re.split("|".join(map(re.escape, self._stops)), ending, maxsplit=1)
+        self._after_turn = "".join(pieces[1:])
 
     def turns(self, conversation: Conversation) -> Iterator[Turn | Dropped]:
         """Every turn that the config trains, in order, or why it cannot be trained."""
@@ -108,6 +113,8 @@ class Encoder:
 
     def target(self, text: str, ends_chat: bool) -> Ids:
         """An answer's ids up to its closing control token, or with EOS where it has none."""
+        if text.removesuffix(self._after_turn).endswith(self._stops):
+            text = text.removesuffix(self._after_turn)
         end, closed_at = len(text), None
         while end:  # Back through the control tokens and white space after the answer.
             end = len(text[:end].rstrip())
@@ -148,8 +155,8 @@ class EncodedChat:
         start = first_fitting(starts, lambda start: turn_from(start).length <= config.max_length)
         return turn_from(start), start
 
-    def prompt(self, index: int) -> Ids:
-        """The ids that generation starts from. Old rounds leave until `max_length` is met."""
+    def fit_prompt(self, index: int) -> tuple[Ids, int]:
+        """The ids that generation starts from, and the first round that `max_length` leaves."""
         messages, history = self.conversation.messages, self.conversation.history(index)
 
         @cache
@@ -159,7 +166,8 @@ class EncodedChat:
 
         limit = self.encoder.config.max_length
         starts = round_starts(messages, history, 0)
-        return ids_from(first_fitting(starts, lambda start: len(ids_from(start)) < limit))
+        start = first_fitting(starts, lambda start: len(ids_from(start)) < limit)
+        return ids_from(start), start
 
     def is_verbatim(self, history: list[int], prompt: Ids) -> bool:
         """Whether the prompt holds all of this history, with no control token disarmed."""
@@ -172,7 +180,8 @@ class EncodedChat:
             raise Refused("the chat begins with an answer, which has no prompt")
         prompt = renderer.prompt(before, self.tools)
         answer = answer_text(renderer, before, self.messages[index], self.tools, prompt)
-        target = self.encoder.target(answer, self.conversation.messages[index].final)
+        message = self.conversation.messages[index]
+        target = self.encoder.target(answer, message.final or message.rejected)
         return self.encoder.vocabulary.encode(prompt), target
 
     def _trained_before(self, history: list[int], follows: int | None, prompt: Ids) -> int:

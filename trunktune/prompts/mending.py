@@ -112,6 +112,8 @@ def mend(
         f"{{%- set {name} = {name} if {name} is defined else {literal(value)} %}}\n"
         for name, value in defaults.items()
     )
+    if "bos_token" in source and not special_tokens.get("bos_token"):
+        settings += "{%- set bos_token = '' %}\n"
     source = settings + _with_frozen_date(source.removesuffix("\n"))
     try:
         renderer = Renderer(source, special_tokens)

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from trunktune.config import ModelSource, TemplateConfig
 from trunktune.errors import UserError
-from trunktune.folders import Folder, scratch_folder
+from trunktune.folders import MANIFEST, Folder, scratch_folder
 from trunktune.prompts.templates import template_source
 
 
@@ -21,14 +22,22 @@ class ChatTokenizer(Folder):
 
 
 def load_tokenizer(
-    model: ModelSource, config: TemplateConfig, traits: Mapping[str, bool]
+    model: ModelSource,
+    config: TemplateConfig,
+    traits: Mapping[str, bool],
+    inherited: Path | None = None,
 ) -> ChatTokenizer:
+    """`inherited` is where a starting model keeps its tokenizer, if it came with one."""
+    if inherited and (inherited / MANIFEST).exists():
+        return ChatTokenizer(inherited)
+
     from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
     where = {"revision": model.revision, "trust_remote_code": model.trust_remote_code}
     try:
         model_config = AutoConfig.from_pretrained(model.id, **where)
-        tokenizer = AutoTokenizer.from_pretrained(model.id, **where)
+        source = inherited if inherited and inherited.exists() else model.id
+        tokenizer = AutoTokenizer.from_pretrained(source, config=model_config, **where)
     except (OSError, ValueError) as error:
         needs_code = "trust_remote_code" in str(error)
         remedy = "If you trust its code, set base_model.trust_remote_code." * needs_code
@@ -106,5 +115,6 @@ def with_template(
         folder,
         stop_ids=list(dict.fromkeys(closing + known_stops)),
         new_token_ids=sorted(new_ids - {tokenizer.bos_token_id, *known_stops}),
+        settings=dict(config) | {"template": Path(config.template).name},
         notes=notes,
     )

@@ -9,14 +9,16 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from trunktune.config import SPLITS
+from trunktune.config import SPLITS, ObjectiveName
 from trunktune.data.conversation import Conversation
 from trunktune.data.prompts import Prompts
 from trunktune.errors import UserError
-from trunktune.folders import scratch_folder
+from trunktune.folders import json_line, scratch_folder
 from trunktune.progress import progress
 from trunktune.prompts.encoding import Dropped, Encoder, Turn, join_turns
-from trunktune.prompts.tokens import SEEN, TokenizedRecords, Tokens
+from trunktune.prompts.objectives import turns_for
+from trunktune.prompts.tokens import QUESTIONS, SEEN, TokenizedRecords, Tokens
+from trunktune.prompts.view import REASONS
 from trunktune.training.schedule import Schedule
 from trunktune.tree.merge import Example, count_nodes
 
@@ -29,14 +31,16 @@ class _Tally:
     dropped: Counter[str] = field(default_factory=lambda: Counter(too_long=0))
     first_dropped: dict[str, str] = field(default_factory=dict)
     overlong: list[int] = field(default_factory=list)
+    latest: list[int] = field(default_factory=list)
+    """The messages that were kept of the latest conversation."""
 
-    def kept_turns(
-        self, encoder: Encoder, conversation: Conversation, seen: BinaryIO | None
+    def kept(
+        self, turns: Iterator[Turn | Dropped], conversation: Conversation, seen: BinaryIO | None
     ) -> Iterator[Turn]:
         self.records += 1
         hashes = conversation.prompt_hashes() if seen else []
-        outcomes = 0
-        for turn in encoder.turns(conversation):
+        outcomes, self.latest = 0, []
+        for turn in turns:
             outcomes += 1
             if isinstance(turn, Dropped):
                 self._drop(turn.reason, f"{conversation.origin} {turn.detail}".strip())
@@ -44,6 +48,7 @@ class _Tally:
                 continue
             self.turns += 1
             self.cut += turn.cut
+            self.latest.append(turn.index)
             if seen:
                 seen.write(f"{hashes[turn.index]}\n".encode())
             yield turn
@@ -56,14 +61,19 @@ class _Tally:
 
 
 def tokenize(
-    prompts: Prompts, encoder: Encoder, batch_size: int, seed: int, samples: int = 3
+    prompts: Prompts,
+    encoder: Encoder,
+    objective: ObjectiveName,
+    batch_size: int,
+    seed: int,
+    samples: int = 3,
 ) -> Tokens:
     folder = scratch_folder()
     splits = {}
     with (folder / SEEN).open("wb") as seen:
         for split in SPLITS:
             tally, trained_tokens = _write_split(
-                prompts, split, encoder, folder / split, seen if split == "train" else None
+                prompts, encoder, objective, folder / split, seen if split == "train" else None
             )
             records = TokenizedRecords(folder / split)
             if split == "train" and not records:
@@ -84,12 +94,14 @@ def tokenize(
                 ),
             }
     training = TokenizedRecords(folder / "train")
-    first = islice((example for record in training for example in record), samples)
+    shown = 2 * samples if objective == "dpo" else samples
+    first = islice((example for record in training for example in record), shown)
     return Tokens.seal(
         folder,
         patterns=prompts.facts["patterns"],
         encoding=encoder.config.model_dump(),
         escapes=encoder.escapes,
+        objective=objective,
         splits=splits,
         batch_size=batch_size,
         lengths=_histogram(np.diff(training.example_starts)),
@@ -98,17 +110,19 @@ def tokenize(
 
 
 def _write_split(
-    prompts: Prompts, split: str, encoder: Encoder, stem: Path, seen: BinaryIO | None
+    prompts: Prompts, encoder: Encoder, objective: ObjectiveName, stem: Path, seen: BinaryIO | None
 ) -> tuple[_Tally, int]:
-    tally, trained_tokens = _Tally(), 0
+    split, tally, trained_tokens = stem.name, _Tally(), 0
     example_starts, record_starts = [0], [0]
     with (
         stem.with_suffix(".ids").open("wb") as ids,
         stem.with_suffix(".trained").open("wb") as trained,
+        stem.with_suffix(QUESTIONS).open("wb") as questions,
         progress(f"Tokenizing {split}", prompts.facts["records"][split]) as advance,
     ):
         for conversation in prompts.conversations(split):
-            examples = join_turns(tally.kept_turns(encoder, conversation, seen))
+            turns = turns_for(objective, encoder, conversation)
+            examples = join_turns(tally.kept(turns, conversation, seen))
             for example in examples:
                 ids.write(example.ids.astype("<i4").tobytes())
                 trained.write(example.trained.tobytes())
@@ -116,6 +130,8 @@ def _write_split(
                 trained_tokens += example.target_count
             if examples:
                 record_starts.append(len(example_starts) - 1)
+            if examples and objective == "rlhf":
+                questions.write(json_line([conversation.to_json(), tally.latest]))
             advance()
     np.array(example_starts, "<i8").tofile(stem.with_suffix(".example_starts"))
     np.array(record_starts, "<i8").tofile(stem.with_suffix(".record_starts"))
@@ -133,8 +149,11 @@ def _why_nothing_is_left(tally: _Tally, max_length: int) -> str:
             f"prompt.max_length is {max_length}, which leaves no training example. The shortest "
             f"has {min(tally.overlong)} tokens; set it to {max(tally.overlong)} to keep them all."
         )
-    reasons = "; ".join(f"{reason} (first: {at})" for reason, at in tally.first_dropped.items())
-    return f"Every training record was dropped: {reasons}. Check the columns and the template."
+    reasons = "; ".join(f"{REASONS[why]} (first: {at})" for why, at in tally.first_dropped.items())
+    return (
+        f"Every training record was dropped: those {reasons}. "
+        "Check the columns, the template and training.objective."
+    )
 
 
 def _histogram(lengths: np.ndarray) -> list[dict[str, int]]:

@@ -11,6 +11,7 @@ from trunktune.folders import Folder
 from trunktune.tree.merge import Example
 
 SEEN = "seen.txt"
+QUESTIONS = ".questions"  # For RLHF, a line a record: its conversation, and the withheld messages.
 
 
 class Tokens(Folder):
@@ -38,6 +39,9 @@ class TokenizedRecords(Sequence[list[Example]]):
     def __getitem__(self, index: int | slice) -> list[Example] | list[list[Example]]:
         if isinstance(index, slice):
             return [self[place] for place in range(len(self))[index]]
+        return self.record(index)
+
+    def record(self, index: int) -> list[Example]:
         first, last = self.record_starts[index], self.record_starts[index + 1]
         starts = self.example_starts[first : last + 1]
         start, count = int(starts[0]), int(starts[-1] - starts[0])

@@ -14,12 +14,15 @@ from trunktune.prompts.tokens import Tokens
 
 CHARACTERS_SHOWN = 1500
 _TRAINED = "#063b1e on #b9f0cd"
-_REASONS = {
+REASONS = {
     "too_long": "longer than prompt.max_length",
     "empty_answer": "with an empty answer",
     "empty_prompt": "with an empty prompt",
     "zero_weight": "with weight 0 on every answer",
     "refused_by_template": "that the template refuses",
+    "no_rejected_answer": "without a rejected answer",
+    "identical_pair": "whose two answers are the same",
+    "raw_text": "of raw text, which has no prompt",
 }
 
 
@@ -29,7 +32,20 @@ def printable(text: str) -> str:
     return re.sub(r"[\x7f-\x9f]", "\ufffd", pictured)
 
 
-def example_view(stretches: Sequence[Mapping[str, Any]], title: str) -> Group:
+def sample_views(tokens: Tokens) -> Iterator[Group]:
+    """A view for each stored example, or for each pair of them."""
+    titles = {
+        "sft": ["Example {}"],
+        "dpo": ["Pair {}, chosen", "Pair {}, rejected"],
+        "rlhf": ["The policy's prompt {}"],
+    }[tokens.facts["objective"]]
+    samples = tokens.facts["samples"]
+    for number, start in enumerate(range(0, len(samples), len(titles)), 1):
+        named = zip(samples[start:], titles, strict=False)
+        yield Group(*(_example_view(sample, title.format(number)) for sample, title in named))
+
+
+def _example_view(stretches: Sequence[Mapping[str, Any]], title: str) -> Group:
     text = Text()
     for stretch in stretches:
         shown = printable(stretch["text"])
@@ -56,17 +72,14 @@ def losses_in_words(splits: Mapping[str, Any]) -> Iterator[str]:
                 # A long test item is still answered; only training is bound by the length.
                 verb = "would drop" if name == "test" else "dropped"
                 first = split["first_dropped"][reason]
-                yield f"{name}: {verb} {count:,} {_REASONS[reason]} (first: {first})."
+                yield f"{name}: {verb} {count:,} {REASONS[reason]} (first: {first})."
         if split["cut"]:
             yield f"{name}: {split['cut']:,} turns lose their oldest rounds to prompt.max_length."
 
 
 def tokens_view(tokens: Tokens) -> Group:
     facts = tokens.facts
-    parts: list[RenderableType] = [
-        example_view(sample, f"Example {number}")
-        for number, sample in enumerate(facts["samples"], 1)
-    ]
+    parts: list[RenderableType] = list(sample_views(tokens))
     columns = ("records", "examples", "tokens", "trained_tokens", "tree_tokens")
     counts = Table("split", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for column in (*columns, "dropped"):

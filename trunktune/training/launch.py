@@ -7,11 +7,13 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
+import psutil
 import torch
 
 from trunktune.errors import UserError
@@ -31,18 +33,20 @@ def count_processes(job: Job) -> int:
     return count if count > 1 or RENDEZVOUS in os.environ else 0
 
 
-def launch(job: Job, processes: int) -> None:
+def launch(job: Job, processes: int, poll: Callable[[], None]) -> None:
     (job.output / "job.json").write_text(job.model_dump_json(), encoding="utf-8")
     command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
     if RENDEZVOUS not in os.environ:
         command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command += ["-m", "trunktune.training.worker", str(job.output / "job.json")]
+    command += ["-m", "trunktune.training.worker", str(job.output / "job.json"), str(os.getpid())]
     threads = {"OMP_NUM_THREADS": str(max(torch.get_num_threads() // processes, 1))}
     environment = threads | os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     log = job.output / "launcher.log"
     with log.open("wb") as errors, subprocess.Popen(command, env=environment, stderr=errors) as run:
         try:
-            run.wait()
+            while run.poll() is None:
+                time.sleep(0.5)
+                poll()
         finally:
             run.terminate()  # The launcher passes this on to its workers.
     if run.returncode == 0:
@@ -56,8 +60,17 @@ def launch(job: Job, processes: int) -> None:
 
 
 @contextmanager
-def reporting_failure(job: Job) -> Iterator[None]:
-    """In a worker: leave the error where the launching process will find it."""
+def as_worker(job: Job, parent_id: int) -> Iterator[None]:
+    """Leave any error where the launching process will find it, and do not outlive that one."""
+
+    def end_with_parent() -> None:
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(parent_id)
+            while parent.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
     try:
         yield
     except Exception as error:

@@ -12,6 +12,7 @@ from trunktune.errors import UserError, suggestion
 DEFAULT_EPOCHS = 2
 LORA_LEARNING_RATE = 1e-3
 FULL_LEARNING_RATE = 5e-5
+ALIGNMENT_RATE_FACTOR = 0.1  # DPO and RLHF are meant to stay near the model that they start from.
 
 _SET_ELSEWHERE = {
     "per_device_train_batch_size": "training.batch_size",
@@ -28,6 +29,9 @@ _SET_ELSEWHERE = {
     "fp16": "base_model.precision",
     "use_cpu": "base_model.device",
     "seed": "seed",
+    "save_strategy": "training.checkpoint_steps",
+    "save_steps": "training.checkpoint_steps",
+    "load_best_model_at_end": "training.keep_best",
     "hub_token": "the environment variable HF_TOKEN, which is not recorded",
     "lora_alpha": "training.lora.alpha",
     "lora_dropout": "training.lora.dropout",
@@ -36,7 +40,8 @@ _SET_ELSEWHERE = {
 _UNSUPPORTED = {
     *("output_dir", "logging_steps", "logging_strategy", "label_smoothing_factor"),
     *("train_sampling_strategy", "dataloader_drop_last", "dataloader_num_workers", "data_seed"),
-    *("deepspeed", "fsdp", "use_liger_kernel", "load_best_model_at_end", "push_to_hub"),
+    *("deepspeed", "fsdp", "use_liger_kernel", "push_to_hub"),
+    *("save_total_limit", "save_only_model", "ignore_data_skip", "resume_from_checkpoint"),
 }
 
 
@@ -82,6 +87,8 @@ def trainer_settings(training: TrainingConfig, records: int, validates: bool) ->
     steps_per_epoch = math.ceil(records / training.batch_size)
     steps = training.max_steps or math.ceil((training.epochs or DEFAULT_EPOCHS) * steps_per_epoch)
     default_rate = LORA_LEARNING_RATE if training.lora else FULL_LEARNING_RATE
+    if training.objective != "sft":
+        default_rate *= ALIGNMENT_RATE_FACTOR
     return {
         "max_steps": steps,
         "learning_rate": training.learning_rate or default_rate,

@@ -1,23 +1,23 @@
 """`transformers.Trainer`, fed with token trees."""
 
 import time
-from collections.abc import Sequence
 from contextlib import nullcontext
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer, TrainingArguments
 
 from trunktune.errors import UserError
-from trunktune.training.objective import Objective
+from trunktune.training.objective import Objective, Records
 from trunktune.training.schedule import Schedule
 from trunktune.tree.budget import Budget, share_out
 from trunktune.tree.logprobs import token_logprobs
 from trunktune.tree.merge import Example, TokenTree
-
-Records = Sequence[Sequence[Example]]
 
 
 def training_arguments(device: torch.device, dtype: torch.dtype, **given: Any) -> TrainingArguments:
@@ -61,17 +61,37 @@ class TreeTrainer(Trainer):
         self.step_started = 0.0
         self.step_measures: dict[str, float] = {}
 
+    def begin(self, steps_done: int = 0) -> None:
+        """Call this before `train`, which may load a checkpoint over the starting weights."""
+        steps = map(self.schedule.batch, range(steps_done, self.args.max_steps))
+        batches = chain(([self.records[i] for i in step] for step in steps), [self.eval_dataset])
+        count = self.args.max_steps - steps_done + 1
+        with self.accelerator.autocast():
+            self.objective.begin(self.model.eval(), map(self._own_share, batches), count)
+
+    def save_weights(self, folder: Path) -> None:
+        options = {"save_embedding_layers": False} if hasattr(self.model, "peft_config") else {}
+        self.model.save_pretrained(folder, **options)
+        (folder / "README.md").unlink(missing_ok=True)  # peft's empty form.
+
+    def _save(self, output_dir: str, *_: Any, **__: Any) -> None:
+        """Without Trainer's pickle of its arguments."""
+        if self.args.should_save:
+            self.save_weights(Path(output_dir))
+
+    def _save_rng_state(self, output_dir: str) -> None:
+        """There is none to save: each step is seeded by its number."""
+
     def get_train_dataloader(self) -> DataLoader:
         # Every process sees every step whole, and takes its own share in `_run`.
         steps: Any = range(self.args.max_steps)
         return DataLoader(
-            steps,
-            collate_fn=lambda numbers: {"records": self.schedule.batch(numbers[0])},
-            generator=torch.Generator(),  # Leaves the global state, which a resumed run restores.
+            steps, collate_fn=lambda numbers: {"records": self.schedule.batch(numbers[0])}
         )
 
     def training_step(self, model: nn.Module, inputs: dict[str, Any], *_: Any) -> Tensor:
         self.step_started = time.perf_counter()
+        self._seed(self.state.global_step + 1)
         means = self._run(model.train(), [self.records[index] for index in inputs["records"]])
         if not means[0].isfinite():
             raise UserError(
@@ -83,6 +103,7 @@ class TreeTrainer(Trainer):
         return means[0]
 
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
+        self._seed(0)  # The same draws each time, so that two validations differ by the model.
         with torch.no_grad():
             means = self._run(self.model.eval(), self.eval_dataset).tolist()
         metrics = {f"eval_{n}": m for n, m in zip(self.objective.measures, means, strict=True)}
@@ -97,11 +118,18 @@ class TreeTrainer(Trainer):
             logs |= self.step_measures | {"seconds": time.perf_counter() - self.step_started}
         super().log(logs, start_time)
 
+    def _seed(self, step: int) -> None:
+        keys = [self.args.seed, step, self.args.process_index]
+        torch.manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
+
+    def _own_share(self, records: Records) -> Records:
+        shares = share_out(records, self.args.world_size)
+        return [records[index] for index in shares[self.args.process_index]]
+
     def _run(self, model: nn.Module, records: Records) -> Tensor:
         """The objective's means over all processes. In training, gradients are left behind."""
         workers = self.args.world_size
-        own = [records[index] for index in share_out(records, workers)[self.args.process_index]]
-        terms = self.objective.terms(self.model, own)
+        terms = self.objective.terms(self.model, self._own_share(records))
         weight = self.objective.weight(records)
         totals = torch.zeros(len(self.objective.measures), device=self.args.device)
         passes = self.budget.split([term.examples for term in terms])

@@ -43,7 +43,9 @@ class FlexLayout:
         softcap = layer.softcap
         output = _kernel()(
             *(functional.pad(states, (0, 0, 0, self.padding)) for states in (query, key, value)),
-            score_mod=(lambda score, *_: softcap * torch.tanh(score / softcap)) if softcap else None,
+            score_mod=(lambda score, *_: softcap * torch.tanh(score / softcap))
+            if softcap
+            else None,
             block_mask=self.masks[layer.window],
             scale=layer.scale,
             enable_gqa=True,

@@ -28,7 +28,10 @@ def token_logprobs(model: nn.Module, tree: TokenTree) -> Tensor:
 
 @torch.no_grad()
 def example_logprobs(
-    model: nn.Module, examples: Sequence[Example], budget: Budget, advance: Callable[[int], None]
+    model: nn.Module,
+    examples: Sequence[Example],
+    budget: Budget,
+    advance: Callable[[int], None] = lambda examples: None,
 ) -> list[Tensor]:
     """The log-probabilities of each example's targets, without gradients."""
     results: dict[int, Tensor] = {}

@@ -25,8 +25,8 @@ class Example:
 
     @cached_property
     def inputs(self) -> Ids:
-        """The tokens that the model must read: those before the last trained one."""
-        return self.ids[: np.flatnonzero(self.trained)[-1]]
+        """The tokens that the model must read: those before the last trained one, if any is."""
+        return self.ids[: np.flatnonzero(self.trained)[-1]] if self.target_count else self.ids
 
     @cached_property
     def target_count(self) -> int:
