@@ -19,7 +19,7 @@ from trunktune.prompts.view import tokens_view
 def show(file: ConfigFile, as_json: bool, limit: int) -> None:
     with reserved_stdout() as output:
         config, start = resolve(file)
-        prepared = prepare(config, 0 if as_json else limit, start and start.model)
+        prepared = prepare(config, 0 if as_json else limit, start.model if start else None)
         examples = list(islice(_examples(config, prepared), limit))
         if as_json:
             facts = {key: prepared.tokens.facts[key] for key in ("splits", "lengths")}

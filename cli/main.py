@@ -63,6 +63,32 @@ def trunktune(file: Any, no_cache: bool, summary: Path | None) -> None:
 
 
 @trunktune.command()
+@click.option("--data", metavar="SOURCE", help="Your data. Without it, a bundled sample.")
+@click.option("--input", "inputs", metavar="COLUMN", multiple=True, help="May be repeated.")
+@click.option("--output", metavar="COLUMN", help="The column that holds the answer.")
+@click.option("--model", metavar="ID", help="The base model. Default: SmolLM2-135M-Instruct.")
+@click.option("--encoding", default="utf-8", show_default=True, help="The data's encoding.")
+@click.option("--config", type=NEW_FILE, default="finetune.yaml", show_default=True)
+def init(
+    data: str | None,
+    inputs: tuple[str, ...],
+    output: str | None,
+    model: str | None,
+    encoding: str,
+    config: Path,
+) -> None:
+    """Write a config that suits your data."""
+    if data is None and (inputs or output):
+        raise click.UsageError("--input and --output name columns of --data.")
+    from cli import first_config
+
+    if data is None:
+        first_config.with_sample(config, model)
+    else:
+        first_config.for_data(config, data, inputs, output, model, encoding)
+
+
+@trunktune.command()
 @with_config
 @click.option("--json", "as_json", is_flag=True, help="Print counts and token ids as JSON.")
 @click.option("--limit", type=click.IntRange(0), default=3, help="Examples to show.  [default: 3]")
@@ -140,13 +166,21 @@ def promote(file: Any, version: str, stage: str | None) -> None:
     versions.promote(file, version, stage)
 
 
+def _list_schedules(context: click.Context, _: Any, wanted: bool) -> None:
+    if wanted:
+        from cli import schedules
+
+        schedules.show()
+        context.exit()
+
+
 @trunktune.command()
 @click.option(
     "--list",
     is_flag=True,
     is_eager=True,
     expose_value=False,
-    callback=lambda context, _, wanted: wanted and _list_schedules(context),
+    callback=_list_schedules,
     help="List the schedules, and change none.",
 )
 @with_config
@@ -156,13 +190,6 @@ def schedule(file: Any, remove: bool) -> None:
     from cli import schedules
 
     (schedules.remove if remove else schedules.register)(file)
-
-
-def _list_schedules(context: click.Context) -> None:
-    from cli import schedules
-
-    schedules.show()
-    context.exit()
 
 
 @trunktune.command()

@@ -42,7 +42,7 @@ class Outcome:
     def cached_notes(self) -> list[str]:
         """A cached step prints nothing, and what it dropped is still dropped."""
         cached = {name for name, step in self.steps.items() if step.status == "cached"}
-        notes = []
+        notes: list[str] = []
         for step, name in {"load_data": "dataset", "load_tokenizer": "tokenizer"}.items():
             notes += self.output(step, name).facts["notes"] if step in cached else []
         if "tokenize_prompts" in cached:

@@ -13,6 +13,7 @@ from cli.starting import resolve
 from cli.store import open_store, stored_version
 from cli.terminal import check_writable, say
 from trunktune.config_file import ConfigFile
+from trunktune.evaluation.names import FEWEST_CONVERSATIONS
 from trunktune.folders import scratch_folder
 from trunktune.training.settings import check_settings
 
@@ -35,6 +36,8 @@ def prepared_training(file: ConfigFile, no_cache: bool, **changes: Any) -> Calla
     from trunktune.export.destination import check_destination
 
     config, start = resolve(file)
+    if (config.evaluation.max_examples or FEWEST_CONVERSATIONS) < FEWEST_CONVERSATIONS:
+        say(f"A verdict needs evaluation.max_examples of {FEWEST_CONVERSATIONS} or more.", "yellow")
     if destination := config.promotion and config.promotion.export_to:
         share_credentials([destination])
         check_destination(destination, overwrite=True)
@@ -56,7 +59,7 @@ def evaluate(file: ConfigFile, wanted: str | None, no_cache: bool, summary: Path
         config = resolve(file)[0]
     config = reachable(file, config)
     # Data that was named for the occasion is all test data, unless it is what the run was cut from.
-    trained_on = adapter.run.config.parameters["config"]["data"]["source"]
+    trained_on = (adapter.run.config.parameters or {})["config"]["data"]["source"]
     is_new = file.data_is_replaced and config.data.source != trained_on
     steps = ("load_data", "generate_prompts", "evaluate_tuned")
     say(f"Evaluating version {version.name} of {file.model_name}.", "bold")

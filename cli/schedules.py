@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from croniter import croniter
+
 from cli import runs
 from cli.store import open_store
 from cli.terminal import console, say, table
@@ -24,6 +26,9 @@ def register(file: ConfigFile) -> None:
         raise UserError(
             f'{file.path.name} has no schedule. Add one: schedule: {{cron_expression: "0 2 * * *"}}'
         )
+    cron = schedule.get("cron_expression")
+    if (cron or orchestrator.flavor == "kubernetes") and not croniter.is_valid(str(cron)):
+        raise UserError('schedule.cron_expression must be a cron line, such as "0 2 * * *".')
     if "{time}" not in file.run_options.get("run_name", "{time}"):
         raise UserError("run_name: each firing needs its own. Put {date}_{time} in it.")
     changes = {"schedule": schedule | {"name": _name(file)}}

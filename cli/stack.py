@@ -101,7 +101,7 @@ def _out_of_reach(file: ConfigFile, stack: Any) -> Iterator[str]:
         return
     config = file.parameters
     folders = [config.base_model.id, *(reward.model for reward in config.rewards)]
-    folders.append(config.promotion and config.promotion.export_to)
+    folders.append(config.promotion.export_to if config.promotion else None)
     for folder in folders:
         if folder and Path(folder).is_absolute():
             yield f"Remote steps cannot reach {folder} unless that path is mounted for them."

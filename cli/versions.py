@@ -1,5 +1,7 @@
 """`versions`, `promote` and `export`."""
 
+from typing import Any
+
 from cli.store import open_store, stored_version
 from cli.terminal import console, say, table
 from trunktune.config_file import ConfigFile
@@ -16,10 +18,10 @@ def show(file: ConfigFile) -> None:
     undone = {v.id for stage in ("staging", "production") for v in rolled_back(versions, stage)}
     listing = table("version", "date", "stage", "scores", "verdict")
     for version in versions:
-        facts = version.run_metadata
+        facts: dict[str, Any] = version.run_metadata
         scores = facts.get("metrics", {}).get("tuned", {})
         listing.add_row(
-            printable(version.name),
+            printable(str(version.name)),
             f"{version.created:%Y-%m-%d}",
             "rolled back" if version.id in undone else version.stage or "",
             printable("\n".join(f"{name} {value:.3f}" for name, value in scores.items())),

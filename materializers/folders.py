@@ -1,7 +1,7 @@
 """One way to store every artifact: its folder is copied as it is, with a preview beside it."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from zenml.enums import VisualizationType
 from zenml.materializers.base_materializer import BaseMaterializer
@@ -11,7 +11,7 @@ from trunktune.folders import Folder, digest, scratch_folder
 
 
 class FolderMaterializer(BaseMaterializer):
-    ASSOCIATED_TYPES: tuple[type, ...] = (Folder,)  # type: ignore[misc]
+    ASSOCIATED_TYPES: ClassVar[tuple[type, ...]] = (Folder,)
 
     def save(self, data: Folder) -> None:
         copy_dir(str(data.path), f"{self.uri}/files")

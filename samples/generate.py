@@ -12,35 +12,9 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 
-TITLES = [
-    f"{first} {second}"
-    for first in [
-        "Amber",
-        "Broken",
-        "Copper",
-        "Distant",
-        "Frozen",
-        "Hollow",
-        "Iron",
-        "Lunar",
-        "Misty",
-        "Silent",
-        "Velvet",
-        "Wild",
-    ]
-    for second in [
-        "Anchor",
-        "Bastion",
-        "Canyon",
-        "Compass",
-        "Harbor",
-        "Lantern",
-        "Orchard",
-        "Signal",
-        "Summit",
-        "Voyage",
-    ]
-]
+ADJECTIVES = "Amber Broken Copper Distant Frozen Hollow Iron Lunar Misty Silent Velvet Wild"
+NOUNS = "Anchor Bastion Canyon Compass Harbor Lantern Orchard Signal Summit Voyage"
+TITLES = [f"{first} {second}" for first in ADJECTIVES.split() for second in NOUNS.split()]
 GENRES = ["adventure", "puzzle", "racing", "shooter", "sport", "strategy"]
 PLATFORMS = ["PC", "PlayStation", "Xbox", "Nintendo"]
 OPINIONS = {"excellent": "brilliant", "good": "good", "average": "just okay", "poor": "awful"}
@@ -153,6 +127,36 @@ def chained(rng: random.Random) -> Iterator[dict]:
             }
 
 
+def preferences(rng: random.Random) -> Iterator[dict]:
+    """A shop wants its assistant to be terse, where a chat model would be talkative."""
+    for number, (stock, wanted) in enumerate(_sums(rng, 400)):
+        thing = rng.choice(THINGS)
+        answer = "Yes" if stock >= wanted else "No"
+        yield {
+            "prompt": f"We have {stock} {thing}s. Order {number} needs {wanted}. Is that enough?",
+            "chosen": f"{answer}: {stock} in stock.",
+            "rejected": rng.choice(
+                [
+                    f"Let me think about that. You have {stock} {thing}s, and you need {wanted}.",
+                    f"That is a good question! It depends on how many {thing}s you need.",
+                ]
+            ),
+        }
+
+
+OPENINGS = [
+    "Give your opinion of the game {name} in one sentence.",
+    "In a few words, what did you think of the game {name}?",
+    "Write a one-line review of the game {name}.",
+]
+
+
+def reviews(rng: random.Random) -> Iterator[dict]:
+    """Prompts alone: in RLHF the model writes the answers."""
+    for name, opening in rng.sample(list(itertools.product(TITLES, OPENINGS)), 360):
+        yield {"prompt": opening.format(name=name)}
+
+
 def write(name: str, rows: Iterator[dict]) -> None:
     path, listed = HERE / name, list(rows)
     path.parent.mkdir(exist_ok=True)
@@ -170,6 +174,8 @@ SAMPLES = {
     "grammar.csv": grammar,
     "chat.jsonl": chats,
     "chained.csv": chained,
+    "preferences.jsonl": preferences,
+    "reviews.jsonl": reviews,
 }
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def load_tokenizer(
     template: TemplateConfig,
     fingerprint: str,
 ) -> Annotated[ChatTokenizer, "tokenizer"]:
-    inherited = start and start.tokenizer_folder
+    inherited = start.tokenizer_folder if start else None
     tokenizer = tokenizers.load_tokenizer(base_model, fetched(template), traits, inherited)
     _tell(tokenizer.facts["notes"])
     return tokenizer

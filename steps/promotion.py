@@ -77,8 +77,10 @@ def promote(
                 model.set_stage(rule.stage, force=True)
                 verdict["promoted"] = True
         # Here, because a cached step would not record them on this version.
-        log_metadata(scores | {"weights": adapter.facts["weights_digest"]}, infer_model=True)
-    log_metadata(scores, run_id_name_or_prefix=get_step_context().pipeline_run.id)
+        log_metadata(
+            metadata=scores | {"weights": adapter.facts["weights_digest"]}, infer_model=True
+        )
+    log_metadata(metadata=scores, run_id_name_or_prefix=get_step_context().pipeline_run.id)
     outcome = f"is now in {verdict['stage']}" if verdict["promoted"] else "is not promoted"
     alert(f"{verdict['reason']} Version {model.version} of {model.name} {outcome}.")
     return verdict

@@ -28,7 +28,7 @@ def export_version(
     facts: Mapping[str, Any] = results or version.run_metadata
     lineage = Lineage(
         name=version.model.name,
-        version=version.name,
+        version=str(version.name),
         run_id=str(adapter.run.id),
         scores=facts.get("metrics", {}),
         verdict=facts.get("verdict", {}).get("reason", ""),

@@ -78,9 +78,9 @@ def find_version(name: str, wanted: str | None, stage: str | None) -> ModelVersi
             return found
         raise UserError(f"The model {name} has no trained version yet. Run its config first.")
     for version in versions:
-        if wanted.lower() in (version.name.lower(), str(version.number), version.stage):
+        if wanted.lower() in (str(version.name).lower(), str(version.number), version.stage):
             return version
-    known = [version.name + f" ({version.stage})" * bool(version.stage) for version in versions]
+    known = [f"{own.name} ({own.stage})" if own.stage else str(own.name) for own in versions]
     raise UserError(
         f"The model {name} has no version or stage '{wanted}'. "
         f"It has: {', '.join(known[:20]) or 'no versions yet'}."
@@ -95,8 +95,8 @@ def promote_by_hand(version: ModelVersionResponse, stage: str) -> ModelVersionRe
         if former and former.id == version.id:
             return None
         if former:
-            log_metadata({"rolled_back": True}, model_version_id=former.id)
-        log_metadata({"rolled_back": False}, model_version_id=version.id)
+            log_metadata(metadata={"rolled_back": True}, model_version_id=former.id)
+        log_metadata(metadata={"rolled_back": False}, model_version_id=version.id)
         version.set_stage(stage, force=True)
     return former
 

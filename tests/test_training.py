@@ -14,12 +14,12 @@ from servers import free_port
 from support import ROOT, colour_parameters, colour_rows, write_rows
 from tiny import gradient, related_examples, relative_error, row_loss, tiny_model, with_trees
 from tiny_tokenizers import CHATML, CHATML_TOKENS, tiny_tokenizer
+from trunktune import prepare
 from trunktune.config import Config
 from trunktune.errors import UserError
 from trunktune.models.fused_lora import fuse_lora
 from trunktune.models.hardware import memory_advice
 from trunktune.models.loading import load_tuned
-from trunktune.preparation import prepare
 from trunktune.training.job import finetune
 from trunktune.training.schedule import Schedule
 from trunktune.tree.logprobs import token_logprobs
@@ -42,10 +42,11 @@ def short_run(model, source, base_model=None, **training):
     return Config(**colour_parameters(model, source, base_model=base_model or {}, **changes))
 
 
-def trained(config):
+def trained(config, watcher=None):
     done = prepare(config)
-    model = finetune(done.tokens, done.tokenizer, config.base_model, config.training, config.seed)
-    return model, done
+    config = done.config
+    settings = config.base_model, config.training, config.seed, config.training_rewards
+    return finetune(done.tokens, done.tokenizer, *settings, done.start, watcher), done
 
 
 def weights_of(model):
@@ -166,3 +167,22 @@ def test_bfloat16_follows_float32(base_model, uneven):
     )
     assert half["precision"] == "bfloat16"
     assert half["losses"] == pytest.approx(full["losses"], rel=0.02)
+
+
+def test_training_stops_early_and_goes_back_to_its_best(base_model, tmp_path):
+    """The validation answers contradict the training ones, so their loss soon rises."""
+    write_rows(tmp_path / "train.csv", [row | {"answer": "red"} for row in colour_rows(16)])
+    write_rows(tmp_path / "validation.csv", [row | {"answer": "x y"} for row in colour_rows(4, 50)])
+    training = {"max_steps": 60, "validation_steps": 2, "patience": 2, "keep_best": True}
+    parameters = colour_parameters(
+        base_model, tmp_path, data={"test_fraction": 0}, training=training
+    )
+    model, done = trained(Config(**parameters))
+    history = model.facts["history"]
+    step, lowest = min(history["validation"], key=lambda point: point[1])
+    assert history["kept_step"] == step == len(history["losses"]) - 4 < 56
+    kept = PeftModel.from_pretrained(
+        AutoModelForCausalLM.from_pretrained(base_model), model.weights
+    )
+    examples = [example for record in done.tokens.split("validation") for example in record]
+    assert row_loss(kept, examples).item() == pytest.approx(lowest, rel=1e-4)

@@ -217,7 +217,7 @@ class RewardConfig(Section):
 
 
 class Rewarding(Section):
-    """`system` is the default system text, which is in the policy's template and not in the data."""
+    """`system` is the default system text, which is in the template and not in the data."""
 
     parts: list[RewardConfig]
     system: Wording | None

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from trunktune.config import Config
+from trunktune.config import Config, SourceConfig
 from trunktune.data.sources import is_hub_id, is_url
 from trunktune.errors import UserError, suggestion
 from trunktune.evaluation.names import is_function
@@ -79,7 +79,16 @@ def read_config(path: Path, changes: Sequence[str] = (), data: str | None = None
             f"{path.name} needs a `parameters:` section with base_model.id and data.source. "
             f"It has: {', '.join(found) or 'no keys'}."
         )
-    parameters = _anchored(document.pop("parameters"), path.resolve().parent)
+    config = parse_parameters(
+        document.pop("parameters"), path.resolve().parent, changes, path.name, data
+    )
+    return ConfigFile(path, config, document, data is not None)
+
+
+def parse_parameters(
+    given: dict[str, Any], folder: Path, changes: Sequence[str], name: str, data: str | None = None
+) -> Config:
+    parameters = anchored(given, folder)
     for change in changes:
         key, equals, text = change.partition("=")
         if not equals:
@@ -92,9 +101,9 @@ def read_config(path: Path, changes: Sequence[str] = (), data: str | None = None
     try:
         config = Config.model_validate(parameters)
     except ValidationError as error:
-        raise UserError(f"{path.name}: " + "\n".join(explain(error))) from None
+        raise UserError(f"{name}: " + "\n".join(explain(error))) from None
     _check_places(config)
-    return ConfigFile(path, config, document, data is not None)
+    return config
 
 
 def explain(error: ValidationError) -> Iterator[str]:
@@ -132,22 +141,23 @@ def _assign(parameters: dict[str, Any], key: str, value: Any) -> None:
         if not isinstance(parameters.get(name), dict):
             parameters[name] = {}
         parameters = parameters[name]
-    parameters[last] = _anchored(value, Path.cwd(), key)
+    parameters[last] = anchored(value, Path.cwd(), key)
     if other := {"training.epochs": "max_steps", "training.max_steps": "epochs"}.get(key):
         parameters.pop(other, None)
 
 
-def _anchored(value: Any, folder: Path, key: str = "") -> Any:
+def anchored(value: Any, folder: Path, key: str = "") -> Any:
     """The value, with every path in it made absolute."""
     if isinstance(value, list):
-        return [_anchored(item, folder, key) for item in value]
+        return [anchored(item, folder, key) for item in value]
     if isinstance(value, dict) and key == "promotion.floors":
-        return {_anchored(name, folder, "promotion.metric"): floor for name, floor in value.items()}
+        return {anchored(name, folder, "promotion.metric"): floor for name, floor in value.items()}
     if isinstance(value, dict):
         return {
-            name: _anchored(item, folder, f"{key}.{name}".lstrip("."))
+            name: anchored(item, folder, f"{key}.{name}".lstrip("."))
             for name, item in value.items()
         }
+    value = str(value) if isinstance(value, Path) else value
     if not isinstance(value, str) or not value:
         return value
     if key in ("evaluation.metrics", "promotion.metric", "rewards.metric") and is_function(value):
@@ -166,17 +176,24 @@ def _check_places(config: Config) -> None:
             f"prompt.template: {template} is no file and no built-in template. "
             f"{suggestion(Path(template).name, BUILT_IN)}"
         )
-    addresses = [("data.source", source.source) for source in config.data.sources]
-    addresses += [("promotion.export_to", (config.promotion and config.promotion.export_to) or "")]
-    for key, address in addresses:
-        if is_url(address) and _SECRET_IN_URL.search(address):
-            raise UserError(
-                f"{key} holds a password or a signature, which ZenML would record with the run. "
-                "Give credentials through the environment, or use a local copy."
-            )
+    if config.promotion and config.promotion.export_to:
+        _check_address("promotion.export_to", config.promotion.export_to)
     for source in config.data.sources:
-        if source.is_local and not Path(source.source).exists():
-            raise UserError(
-                f"data.source: {source.source} does not exist. A path in a config starts from the "
-                "config's folder, and one on the command line from the working directory."
-            )
+        check_source(source)
+
+
+def check_source(source: SourceConfig) -> None:
+    _check_address("data.source", source.source)
+    if source.is_local and not Path(source.source).exists():
+        raise UserError(
+            f"data.source: {source.source} does not exist. A path in a config starts from the "
+            "config's folder, and one on the command line from the working directory."
+        )
+
+
+def _check_address(key: str, address: str) -> None:
+    if is_url(address) and _SECRET_IN_URL.search(address):
+        raise UserError(
+            f"{key} holds a password or a signature, which ZenML would record with the run. "
+            "Give credentials through the environment, or use a local copy."
+        )

@@ -6,14 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import fsspec
+
 from trunktune.config import Device, PatternConfig, Precision, SourceConfig
 from trunktune.data.conversation import Row
 from trunktune.data.formats import Reader
 from trunktune.data.patterns import columns_of
 from trunktune.data.records import Faults, open_parts, read_part
-from trunktune.data.sources import Part
+from trunktune.data.sources import Part, is_url
 from trunktune.errors import UserError
 from trunktune.evaluation.items import Answer
+from trunktune.folders import MANIFEST, scratch_folder
 from trunktune.models.stored import TunedModel
 from trunktune.progress import progress
 
@@ -26,7 +29,7 @@ DEFAULT_NEW_TOKENS = 512
 
 
 class Model:
-    """A stored model's folder. Its weights load with the first answer."""
+    """A stored model, from its folder or URL. Its weights load with the first answer."""
 
     def __init__(
         self,
@@ -36,7 +39,7 @@ class Model:
         device: Device = "auto",
         max_new_tokens: int | None = None,
     ) -> None:
-        stored = TunedModel(Path(path))
+        stored = _stored(str(path))
         self.path = stored.path
         self._contender = stored.contender(precision, device)
         self._patterns = PatternConfig(input=stored.patterns.input)
@@ -84,6 +87,19 @@ class Model:
         if cut := sum(reply.ending == "token_limit" for reply in replies):
             logger.warning(f"{cut} answers were cut at {self._max_new_tokens} new tokens.")
         return [reply.text for reply in replies]
+
+
+def _stored(place: str) -> TunedModel:
+    folder = Path(place)
+    if is_url(place):
+        filesystem, root = fsspec.url_to_fs(place)
+        filesystem.get(root.rstrip("/") + "/", f"{(folder := scratch_folder())}/", recursive=True)
+    if not (folder / MANIFEST).is_file() or TunedModel(folder).facts["kind"] != "TunedModel":
+        raise UserError(
+            f"{place} is no stored model. Name the folder that `train` wrote, or an adapter "
+            "artifact's `files`. An export is loaded with transformers."
+        )
+    return TunedModel(folder)
 
 
 def _questions(part: Part, reader: Reader) -> list[Answer]:

@@ -112,7 +112,8 @@ class Conversation:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Conversation":
-        return cls(**stored | {"messages": [Message(**given) for given in stored["messages"]]})
+        others = {key: value for key, value in stored.items() if key != "messages"}
+        return cls([Message(**given) for given in stored["messages"]], **others)
 
 
 _DEFAULTS = vars(Message("user", "")) | {"role": None, "content": None}

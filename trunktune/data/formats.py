@@ -123,8 +123,8 @@ class Reader:
         prompt = prompt or self.part(row, "instruction")
         if isinstance(prompt, str):
             prompt = self._question(row)
-        answers = (self.part(row, part, required=True) for part in _NEEDS["preference"])
-        read_pair(prompt, *answers, conversation=conversation)
+        chosen, rejected = (self.part(row, part, required=True) for part in _NEEDS["preference"])
+        read_pair(prompt, chosen, rejected, conversation)
         conversation.tools = read_tools(self.part(row, "tools"))
 
     def _read_rounds(

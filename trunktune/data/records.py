@@ -13,7 +13,7 @@ from trunktune.data.chains import Link, link_rows
 from trunktune.data.conversation import Conversation, Row, text_hash
 from trunktune.data.formats import Reader
 from trunktune.data.sources import Part, open_source
-from trunktune.data.splits import cut_split, stable_fraction
+from trunktune.data.splits import TestSize, cut_split, stable_fraction
 from trunktune.errors import UserError
 from trunktune.folders import Folder, json_line, scratch_folder, write_lines
 
@@ -62,6 +62,7 @@ def load_records(
     faults = Faults(data.max_bad_fraction)
     counts: Counter[str] = Counter()
     notes: list[str] = []
+    tested = TestSize()
     traits = {"multi_turn": False, "tools": False}
     with ExitStack() as stack:
         files = {s: stack.enter_context((folder / f"{s}.jsonl").open("wb")) for s in SPLITS}
@@ -81,6 +82,8 @@ def load_records(
                         counts["sampled_out"] += 1
                         continue
                     counts[split] += 1
+                    if split == "test":
+                        tested.add(conversation)
                     traits["multi_turn"] |= sum(1 for _ in conversation.answers()) > 1
                     traits["tools"] |= bool(conversation.tools) or any(
                         m.tool_calls or m.role == "tool" for m in conversation.messages
@@ -93,6 +96,8 @@ def load_records(
         notes += faults.found[:5]
     if counts["sampled_out"]:
         notes.append(f"sample_rate leaves out {counts['sampled_out']:,} training records.")
+    if not test_only:
+        notes += tested.shortage(counts["rows"], data.test_fraction, "test" in given)
     sizes = {split: counts[split] for split in SPLITS}
     return Records.seal(
         folder, records=sizes, traits=traits, needs_answers=needs_answers, notes=notes
@@ -154,7 +159,8 @@ def _gather(
 ) -> Iterator[tuple[int, list[Row], list[int | None]]]:
     """The rows of each record. Only a chained table is held in memory, as its order is free."""
     if reader.format != "chained":
-        yield from ((number, [row], [None]) for number, row in rows)
+        for number, row in rows:
+            yield number, [row], [None]
         return
     held = dict(rows)
     links = [

@@ -1,9 +1,13 @@
 """Choices by hash, so that a record keeps its split and its place in a sample as the data grows."""
 
 import hashlib
+import math
 from collections.abc import Collection
+from dataclasses import dataclass, field
 
 from trunktune.config import DataConfig, Split
+from trunktune.data.conversation import Conversation
+from trunktune.evaluation.names import FEWEST_CONVERSATIONS
 
 
 def stable_fraction(*keys: object) -> float:
@@ -20,3 +24,34 @@ def cut_split(group: str, data: DataConfig, given: Collection[Split]) -> Split:
     if "validation" not in given and place >= 1 - data.validation_fraction:
         return "validation"
     return "train"
+
+
+@dataclass
+class TestSize:
+    """Counts the test split, to say before training if it is too small for a verdict."""
+
+    rows: int = 0
+    groups: set[str] = field(default_factory=set)
+
+    def add(self, conversation: Conversation) -> None:
+        if len(self.groups) < FEWEST_CONVERSATIONS:
+            self.rows += len(conversation.rows)
+            self.groups.add(conversation.group)
+
+    def shortage(self, all_rows: int, fraction: float, is_given: bool) -> list[str]:
+        if len(self.groups) >= FEWEST_CONVERSATIONS or not (fraction or is_given):
+            return []
+        rows = FEWEST_CONVERSATIONS * (self.rows / len(self.groups) if self.groups else 1)
+        remedy = f"It needs about {math.ceil(rows):,} rows, and has {self.rows:,}."
+        if not is_given:
+            # The cut is by chance, so data of just the expected size may fall short too.
+            needed = max(rows / fraction, all_rows + (rows - self.rows) / fraction)
+            remedy = (
+                f"At a data.test_fraction of {fraction}, the data needs about "
+                f"{10 * math.ceil(needed / 10):,} rows, and has {all_rows:,}. Add rows, or raise "
+                "the fraction."
+            )
+        return [
+            f"The test split is too small for a verdict, so nothing will be promoted: it has "
+            f"{len(self.groups)} of the {FEWEST_CONVERSATIONS} conversations needed. {remedy}"
+        ]

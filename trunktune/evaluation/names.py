@@ -20,6 +20,7 @@ DEFAULT_METRICS = {
     "rlhf": ["reward"],
 }
 LOWER_IS_BETTER = {"loss"}
+FEWEST_CONVERSATIONS = 30  # Below this, a percentile interval promotes equal models too often.
 
 
 def is_function(name: str) -> bool:

@@ -145,9 +145,9 @@ def _diff(references: list[str], prediction: str) -> list[tuple[str, str]]:
         map(words, references or [prediction]),
         key=lambda own: SequenceMatcher(None, own, made).ratio(),
     )
-    stripped = ([word.strip() for word in text] for text in (wanted, made))
+    old, new = ([word.strip() for word in text] for text in (wanted, made))
     pieces = []
-    for kind, a, b, c, d in SequenceMatcher(None, *stripped, autojunk=False).get_opcodes():
+    for kind, a, b, c, d in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
         if kind != "equal":
             pieces.append(("missing", "".join(wanted[a:b])))
         pieces.append(("same" if kind == "equal" else "extra", "".join(made[c:d])))

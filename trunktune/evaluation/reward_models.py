@@ -129,7 +129,7 @@ class RewardModel:
 
 
 def _newest(history: Chat, characters: int) -> Chat:
-    """The last characters of a chat. Once cut, it still opens as templates want: not by an answer."""
+    """The last characters of a chat. Once cut, it opens with a user's message."""
     kept: list[dict[str, Any]] = []
     for message in reversed(history):
         if characters <= 0:

@@ -7,11 +7,10 @@ import numpy as np
 
 from trunktune.config import PromotionConfig
 from trunktune.evaluation.metrics import score
-from trunktune.evaluation.names import LOWER_IS_BETTER, label
+from trunktune.evaluation.names import FEWEST_CONVERSATIONS, LOWER_IS_BETTER, label
 from trunktune.evaluation.predictions import Predictions
 
 RESAMPLES = 4000
-FEWEST_CONVERSATIONS = 30  # Below this, a percentile interval promotes equal models too often.
 
 Interval = tuple[float, float]
 

@@ -8,7 +8,7 @@ from peft.tuners.lora import Linear
 from torch import Tensor, nn
 
 
-def fuse_lora(model: nn.Module) -> None:
+def fuse_lora(model: Any) -> None:
     """Speed up each plain LoRA layer. Those with dropout, DoRA or quantised weights are left."""
     for layer in model.modules():
         if (

@@ -11,5 +11,5 @@ _PAGES = Environment(
 )
 
 
-def render_page(name: str, **values: Any) -> str:
+def render_page(name: str, /, **values: Any) -> str:
     return _PAGES.get_template(name).render(**values)

@@ -86,9 +86,8 @@ class Vocabulary:
         for part in _LONE_BREAK.split(text):
             if part and part != BREAK:
                 tokenizer = self._opening if opens and not ids else self._continuing
-                ids += tokenizer.encode(
-                    part.replace(BREAK * 2, BREAK), add_special_tokens=False
-                ).ids
+                texts = [part.replace(BREAK * 2, BREAK)]  # The batch call can skip the offsets.
+                ids += tokenizer.encode_batch_fast(texts, add_special_tokens=False)[0].ids
         return np.array(ids, np.int32)
 
 

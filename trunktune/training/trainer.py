@@ -43,6 +43,8 @@ def training_arguments(device: torch.device, dtype: torch.dtype, **given: Any) -
 class TreeTrainer(Trainer):
     """Takes `args.max_steps` steps of `batch_size` records, counted over all processes."""
 
+    control: Any
+
     def __init__(
         self,
         model: nn.Module,

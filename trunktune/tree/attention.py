@@ -65,7 +65,7 @@ AttentionInterface.register(TREE_ATTENTION, tree_attention)
 
 
 def takes_trees(model: nn.Module) -> bool:
-    config = getattr(model, "module", model).config  # DDP hides the model behind `module`.
+    config: Any = getattr(model, "module", model).config  # DDP hides the model behind `module`.
     return bool(config._attn_implementation == TREE_ATTENTION)
 
 

@@ -100,7 +100,7 @@ def flex_works(
     device: torch.device, dtype: torch.dtype, heads: int, key_heads: int, size: int, value_size: int
 ) -> bool:
     """By trial: the kernel needs a compiler, and some GPUs cannot hold some head sizes."""
-    tree = TokenTree.merge([Example.of(np.zeros(BLOCK + 1), [0])])
+    tree = TokenTree.merge([Example.of([0] * (BLOCK + 1), [0])])
     layer = Layer(torch.nn.Identity(), scale=1.0, softcap=None, window=None, dropout=0.0)
     try:
         # Its own hooks keep the trial out of the tensors that activation checkpointing counts.

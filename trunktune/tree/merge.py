@@ -81,7 +81,7 @@ class TokenTree:
         )
 
 
-def shared_length(first: Ids, second: Ids) -> int:
+def shared_length(first: Ids | Indices, second: Ids | Indices) -> int:
     length = min(len(first), len(second))
     differences = np.flatnonzero(first[:length] != second[:length])
     return int(differences[0]) if len(differences) else length

@@ -1,0 +1,36 @@
+# Format: {{ layout.format }}. Records: {{ records.train }} to train on, {{ records.validation }} for validation, {{ records.test }} to test on.
+model: {name: {{ quoted(name) }}}
+
+parameters:
+  base_model:
+    id: {{ quoted(model) }}  # any causal model on the Hub, or a folder
+  data:
+    source: {{ quoted(path) }}
+{%- if source.encoding != "utf-8" %}
+    encoding: {{ quoted(source.encoding) }}
+{%- endif %}
+{%- if test_fraction != usual_fraction %}
+    test_fraction: {{ test_fraction }}  # a verdict needs 30 test conversations
+{%- endif %}
+  prompt:
+{%- if layout.format != "text" %}
+    # system: Say here what the model is to do.
+{%- endif %}
+{%- if layout.output %}
+    input: {{ quoted(layout.patterns.input) }}  # {column} is filled in from each row
+    output: {{ quoted(layout.patterns.output) }}
+{%- endif %}
+    max_length: {{ max_length }}  # the longest example has {{ longest }} tokens
+  training:
+    objective: {{ objective }}
+    epochs: 2  # or max_steps, for a quick trial
+  evaluation:
+    metrics: [{{ metrics | join(", ") }}]  # {{ reason }}
+{%- if "gleu" in metrics %}
+    source_column: {{ quoted(layout.inputs[0]) }}
+{%- endif %}
+{%- if records.test > most_evaluated %}
+    max_examples: {{ most_evaluated }}  # remove this to score the whole test split
+{%- endif %}
+  promotion: {metric: {{ metrics[0] }}, stage: staging}  # only if it beats the model in that stage
+

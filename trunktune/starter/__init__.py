@@ -1,0 +1,1 @@
+"""Look at a data file, and write a config that suits it."""

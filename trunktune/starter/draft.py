@@ -1,0 +1,118 @@
+"""The settings that follow from the data itself, and the config's text."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import chain, islice
+from statistics import median
+
+import numpy as np
+
+from trunktune.config import SPLITS, Config, SourceConfig
+from trunktune.data.splits import stable_fraction
+from trunktune.evaluation.items import Answer, final_answers
+from trunktune.evaluation.names import FEWEST_CONVERSATIONS
+from trunktune.evaluation.structured import fields_of
+from trunktune.models.identity import pin_revisions
+from trunktune.pages import render_page
+from trunktune.preparation import Prepared, prepare
+from trunktune.starter.columns import Layout, find_layout
+
+ANSWERS_READ = 200
+LONGEST = 4096
+MOST_EVALUATED = 200
+TEST_FRACTIONS = (0.1, 0.15, 0.2, 0.25, 0.3)
+
+
+@dataclass(frozen=True)
+class Draft:
+    text: str
+    notes: list[str]
+
+
+def draft_config(
+    source: SourceConfig,
+    path_in_config: str,
+    name: str,
+    model: str,
+    inputs: Sequence[str],
+    output: str | None,
+) -> Draft:
+    layout = find_layout(source, inputs, output)
+    objective = "dpo" if layout.format == "preference" else "sft"
+
+    def prepared(test_fraction: float) -> Prepared:
+        parameters = {
+            "base_model": {"id": model},
+            "data": dict(source) | {"test_fraction": test_fraction},
+            "prompt": dict(layout.patterns) | {"max_length": LONGEST},
+            "training": {"objective": objective},
+        }
+        return prepare(pin_revisions(Config.model_validate(parameters)))
+
+    data = prepared(TEST_FRACTIONS[0])
+    if (test_fraction := _test_fraction(data)) != TEST_FRACTIONS[0]:
+        data = prepared(test_fraction)
+    conversations = islice(data.prompts.conversations("train"), ANSWERS_READ)
+    answers = [a for c in conversations for a in final_answers(c) if not a.message.is_empty]
+    metrics, reason = _metrics(answers, layout)
+    lengths = [np.diff(data.tokens.split(split).example_starts) for split in SPLITS]
+    longest = int(np.concatenate(lengths).max())
+    text = render_page(
+        "config.yaml",
+        quoted=lambda value: json.dumps(value, ensure_ascii=False),
+        name=name,
+        model=model,
+        source=source,
+        path=path_in_config,
+        layout=layout,
+        records=data.prompts.facts["records"],
+        test_fraction=test_fraction,
+        usual_fraction=TEST_FRACTIONS[0],
+        longest=longest,
+        max_length=min(64 * math.ceil(1.1 * longest / 64), LONGEST),
+        objective=objective,
+        metrics=metrics,
+        reason=reason,
+        most_evaluated=MOST_EVALUATED,
+    )
+    unused = [f"The prompt leaves out the columns {list(layout.unused)}."] if layout.unused else []
+    return Draft(text, [*unused, *data.notes])
+
+
+def _test_fraction(data: Prepared) -> float:
+    """The smallest that gives a verdict. A source's own test split is taken as it is."""
+    usual = TEST_FRACTIONS[0]
+    groups = {s: {c.group for c in data.prompts.conversations(s)} for s in SPLITS}
+    if len(groups["test"]) >= FEWEST_CONVERSATIONS:
+        return usual
+    if any(stable_fraction(0, group) >= usual for group in groups["test"]):
+        return usual
+    places = np.array([stable_fraction(0, group) for group in set(chain(*groups.values()))])
+    return next((f for f in TEST_FRACTIONS if (places < f).sum() >= FEWEST_CONVERSATIONS), usual)
+
+
+def _metrics(answers: Sequence[Answer], layout: Layout) -> tuple[list[str], str]:
+    """The first is the one that the verdict rests on."""
+    if layout.format == "preference":
+        return ["preference_accuracy", "loss"], "the data is pairs of a better and a worse answer"
+    if layout.format == "text":
+        return ["loss"], "raw text has no answers to compare"
+    texts = [answer.message.content for answer in answers]
+    structured = [a.message.tool_calls or fields_of(a.message.content) for a in answers]
+    if sum(map(bool, structured)) > len(answers) / 2:
+        return ["json_field_f1", "json_match", "json_valid"], "the answers are JSON"
+    if median(map(len, texts)) <= 20 or len(set(texts)) <= len(texts) / 5:
+        return ["exact_match", "chrf"], "the answers are short, or from a small set"
+    if len(layout.inputs) == 1 and median(map(_likeness, answers)) > 0.6:
+        return ["gleu", "exact_match", "chrf"], "each answer is an edit of its input"
+    if median(map(len, texts)) > 300:
+        return ["loss", "rougeL"], "long answers can be right in many wordings"
+    return ["rougeL", "chrf", "exact_match"], "the answers are a sentence or two"
+
+
+def _likeness(answer: Answer) -> float:
+    words = (text.split()[:200] for text in (answer.question, answer.message.content))
+    return SequenceMatcher(None, next(words), next(words)).ratio()
