@@ -30,6 +30,7 @@ class _Terminal(logging.Handler):
 def open_store() -> Any:
     """ZenML's client."""
     from zenml.client import Client
+    from zenml.integrations.registry import integration_registry
     from zenml.logger import ZenMLConsoleHandler
     from zenml.utils.source_utils import set_custom_source_root
 
@@ -40,6 +41,10 @@ def open_store() -> Any:
         root.handlers = [h for h in root.handlers if not isinstance(h, ZenMLConsoleHandler)]
         root.addHandler(_Terminal())
     set_custom_source_root(str(ROOT))
+    # Activating these imports their libraries, a third of a cached run, for unused materializers.
+    for name in ("pytorch", "sklearn", "scipy", "pandas", "huggingface"):
+        if integration := integration_registry.integrations.get(name):
+            integration.activate = lambda: None  # type: ignore[method-assign]
     with local_lock("store"):  # Two runs that both find no database would crash in making it.
         client = Client()
         _ = client.active_stack_model

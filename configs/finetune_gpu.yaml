@@ -17,8 +17,6 @@ settings:
       - sacrebleu==2.6.0
       - torch==2.13.0
       - transformers==5.27.1
-  orchestrator.kubernetes:
-    pass_zenml_token_as_secret: true
 
 # Kubernetes ignores `resources`, so a GPU is asked for in the pod's own terms.
 steps:

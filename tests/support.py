@@ -136,7 +136,7 @@ class Project:
         done = subprocess.run(
             [sys.executable, script],
             cwd=self.folder,
-            env=self.environment | {"ZENML_LOGGING_VERBOSITY": "ERROR", "PYTHONPATH": str(ROOT)},
+            env={"PYTHONPATH": str(ROOT)} | self.environment | {"ZENML_LOGGING_VERBOSITY": "ERROR"},
             capture_output=True,
             text=True,
         )

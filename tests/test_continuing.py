@@ -96,8 +96,9 @@ def test_supervised_training_then_dpo_shows_its_lineage(base_model, tmp_path):
     assert "Name the colour." in summary["printed"]
     lineage = project.python(f"""
         from zenml.client import Client
-        (start,) = Client().get_pipeline_run("{summary["run_id"]}").steps["finetune"].inputs["start"]
+        run = Client().get_pipeline_run("{summary["run_id"]}")
+        (start,) = run.steps["finetune"].inputs["start"]
         print(start.id == Client().get_model_version("colours", 1).get_artifact("adapter").id)
-        print(Client().get_model_version("aligned", 1).get_artifact("adapter").load().facts["ancestors"])
+        print(run.model_version.get_artifact("adapter").load().facts["ancestors"])
     """)
     assert lineage.splitlines() == ["True", "['colours@1']"]

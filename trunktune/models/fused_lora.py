@@ -7,6 +7,8 @@ import torch
 from peft.tuners.lora import Linear
 from torch import Tensor, nn
 
+from trunktune.models.products import linear
+
 
 def fuse_lora(model: Any) -> None:
     """Speed up each plain LoRA layer. Those with dropout, DoRA or quantised weights are left."""
@@ -49,7 +51,7 @@ class _LoraLinear(torch.autograd.Function):
         low = inputs @ down.T
         ctx.save_for_backward(inputs, weight, down, up, low)
         ctx.scale = scale
-        return nn.functional.linear(inputs, weight, bias).addmm_(low, up.T)
+        return linear(inputs, weight, bias).addmm_(low, up.T)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:

@@ -1,0 +1,167 @@
+"""Kubernetes' real control plane on loopback, with a stand-in for the kubelet."""
+
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, contextmanager, suppress
+
+import yaml
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+from kubernetes import client, config
+
+from servers import free_port, running, wait_until
+
+PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager")
+HAS_PROGRAMS = all(map(shutil.which, PROGRAMS))
+NAMESPACE = "zenml"
+
+# A container's process has its pod's name as its host name, and an /app of its own.
+POD = """
+import os, runpy, socket, sys
+socket.gethostname = lambda: os.environ["HOSTNAME"]
+def redirected(call):
+    return lambda path, *a, **k: call(os.environ["APP"] if path == "/app" else path, *a, **k)
+os.makedirs, os.chdir = redirected(os.makedirs), redirected(os.chdir)
+sys.argv = sys.argv[1:]
+runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+"""
+
+
+@contextmanager
+def control_plane(folder):
+    """Yields an API client. `folder / "kubeconfig"` holds the context `test`."""
+    etcd, peers, api = free_port(), free_port(), free_port()
+    key = rsa.generate_private_key(65537, 2048).private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.TraditionalOpenSSL,
+        serialization.NoEncryption(),
+    )
+    (folder / "key.pem").write_bytes(key)
+    (folder / "tokens.csv").write_text("test-token,admin,admin,system:masters\n")
+    server = {"server": f"https://127.0.0.1:{api}", "insecure-skip-tls-verify": True}
+    kubeconfig = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "test",
+        "clusters": [{"name": "test", "cluster": server}],
+        "users": [{"name": "test", "user": {"token": "test-token"}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+    }
+    (folder / "kubeconfig").write_text(yaml.safe_dump(kubeconfig))
+
+    def start(program, port, **flags):
+        command = [program, *(f"--{name.replace('_', '-')}={v}" for name, v in flags.items())]
+        stack.enter_context(running(command, folder / f"{program}.log", port))
+
+    with ExitStack() as stack:
+        etcd_url = f"http://127.0.0.1:{etcd}"
+        start(
+            "etcd",
+            etcd,
+            data_dir=folder / "etcd",
+            listen_client_urls=etcd_url,
+            advertise_client_urls=etcd_url,
+            listen_peer_urls=f"http://127.0.0.1:{peers}",
+            unsafe_no_fsync="true",
+        )
+        start(
+            "kube-apiserver",
+            api,
+            etcd_servers=etcd_url,
+            secure_port=api,
+            bind_address="127.0.0.1",
+            advertise_address="127.0.0.1",
+            endpoint_reconciler_type="none",
+            cert_dir=folder / "certificates",
+            token_auth_file=folder / "tokens.csv",
+            authorization_mode="RBAC",
+            service_account_key_file=folder / "key.pem",
+            service_account_signing_key_file=folder / "key.pem",
+            service_account_issuer="https://127.0.0.1",
+            service_cluster_ip_range="10.0.0.0/24",
+        )
+        connection = config.new_client_from_config(str(folder / "kubeconfig"))
+
+        def has_namespace():
+            with suppress(client.ApiException):
+                return client.CoreV1Api(connection).create_namespace(
+                    {"metadata": {"name": NAMESPACE}}
+                )
+
+        wait_until(has_namespace, "the API server")
+        start(
+            "kube-controller-manager",
+            None,
+            kubeconfig=folder / "kubeconfig",
+            secure_port=0,
+            leader_elect="false",
+            controllers="cronjob,job,serviceaccount,garbagecollector,clusterrole-aggregation",
+        )
+        yield connection
+
+
+class Kubelet(threading.Thread):
+    """Runs each pending pod's command as a process in a folder of its own, and reports its end."""
+
+    def __init__(self, connection, folder, environment):
+        super().__init__(daemon=True)
+        self.api, self.folder, self.environment = client.CoreV1Api(connection), folder, environment
+        self.pods, self.processes, self.stopped = {}, {}, threading.Event()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stopped.set()
+        self.join()
+        for process in self.processes.values():
+            process.kill()
+            process.wait()
+
+    def run(self):
+        while not self.stopped.wait(0.3):
+            for pod in self.api.list_namespaced_pod(NAMESPACE).items:
+                if pod.metadata.name not in self.pods:
+                    self._start(pod)
+            for name, process in list(self.processes.items()):
+                if process.poll() is not None:
+                    del self.processes[name]
+                    phase = "Failed" if process.returncode else "Succeeded"
+                    self._report(name, phase, {"terminated": {"exitCode": process.returncode}})
+
+    def logs(self):
+        return "\n".join(
+            f"{name}\n{(self.folder / name / 'log').read_text()[-1500:]}" for name in self.pods
+        )
+
+    def _start(self, pod):
+        name, (container,) = pod.metadata.name, pod.spec.containers
+        self.pods[name], home = pod, self.folder / name
+        (home / "app").mkdir(parents=True)
+        environment = self.environment | {own.name: own.value or "" for own in container.env}
+        environment |= {"HOSTNAME": name, "APP": str(home / "app"), "TMPDIR": str(home)}
+        environment["ZENML_CONFIG_PATH"] = str(home / "zenml")
+        command = [*container.command, *container.args]
+        with (home / "log").open("w") as log:
+            self.processes[name] = subprocess.Popen(
+                [sys.executable, "-c", POD, *command[command.index("-m") + 1 :]],
+                cwd=home / "app",
+                env=environment,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+            )
+        self._report(name, "Running", {"running": {}})
+
+    def _report(self, name, phase, state):
+        container = {
+            "name": "main",
+            "state": {"running": None} | state,
+            "ready": phase == "Running",
+        }
+        container |= {"restartCount": 0, "image": "test", "imageID": ""}
+        status = {"phase": phase, "containerStatuses": [container]}
+        with suppress(client.ApiException):  # The pod may have been deleted.
+            self.api.patch_namespaced_pod_status(name, NAMESPACE, {"status": status})

@@ -1,0 +1,84 @@
+"""What a config asks of the stack, and what the stack's other parts get from a run."""
+
+import re
+
+import pytest
+import yaml
+
+from support import ROOT, Project, colour_parameters, colour_rows, write_rows
+
+ALERTER = """
+from pathlib import Path
+from zenml.alerter.base_alerter import BaseAlerter, BaseAlerterFlavor
+
+class FileAlerter(BaseAlerter):
+    def post(self, message, params=None):
+        with Path(__file__).with_name("alerts.txt").open("a") as file:
+            return bool(file.write(message + "\\n"))
+
+class FileFlavor(BaseAlerterFlavor):
+    name = "file"
+    implementation_class = FileAlerter
+"""
+
+
+def shipped(name):
+    return yaml.safe_load((ROOT / "configs" / name).read_text())
+
+
+@pytest.mark.parametrize("name", ["finetune_gpu.yaml", "finetune_vertex.yaml"])
+def test_images_get_the_pinned_versions(name):
+    pins = (ROOT / "requirements.txt").read_text().splitlines()
+    wanted = shipped(name)["settings"]["docker"]["requirements"]
+    assert all(re.fullmatch(r"[\w-]+==[\d.]+", line) and line in pins for line in wanted)
+
+
+def test_a_local_stack_says_what_it_cannot_do(base_model, tmp_path):
+    parameters = colour_parameters(base_model, write_rows(tmp_path / "data.csv", colour_rows()))
+    options = shipped("finetune_gpu.yaml") | {"parameters": parameters}
+    project = Project(tmp_path, **options)
+    done = project.run(status=2)
+    assert "ignores the orchestrator.kubernetes settings of" in done.stdout and "GPU" in done.stdout
+    assert "zenml secret create huggingface" in done.stderr
+    assert re.search(
+        "cannot schedule.*Kubernetes.*Vertex", project.run("schedule", status=2).stderr
+    )
+    project.write(parameters, steps=shipped("finetune_vertex.yaml")["steps"])
+    assert "has none" in project.run(status=2).stderr
+
+
+def test_the_tracker_gets_the_curves_and_the_alerter_the_outcome(base_model, tmp_path):
+    write_rows(tmp_path / "data.csv", colour_rows())
+    training = {"max_steps": 12}
+    parameters = colour_parameters(
+        base_model, "data.csv", training=training, promotion={"metric": "loss"}
+    )
+    project = Project(tmp_path, parameters)
+    (tmp_path / "file_alerter.py").write_text(ALERTER)
+    project.environment |= {"PYTHONPATH": str(tmp_path), "MLFLOW_DISABLE_TELEMETRY": "true"}
+    database = f"sqlite:///{tmp_path}/mlflow.db"
+    project.python(f"""
+        from zenml.client import Client
+        client = Client()
+        client.create_flavor("file_alerter.FileFlavor", "alerter")
+        client.create_stack_component("own", "file", "alerter", {{}})
+        client.create_stack_component(
+            "own", "mlflow", "experiment_tracker", {{"tracking_uri": "{database}"}}
+        )
+        parts = dict(orchestrator="default", artifact_store="default")
+        client.create_stack("own", parts | dict(alerter="own", experiment_tracker="own"))
+        client.activate_stack("own")
+    """)
+    summary = project.summary()
+    curve = project.python(f"""
+        import mlflow
+        client = mlflow.MlflowClient("{database}")
+        (run,) = client.search_runs([own.experiment_id for own in client.search_experiments()])
+        print(*(point.value for point in client.get_metric_history(run.info.run_id, "loss")))
+    """)
+    assert list(map(float, curve.split())) == pytest.approx(summary["training"]["losses"])
+
+    project.run("--set", "prompt.output={absent}", status=2)
+    verdict, failure = (tmp_path / "alerts.txt").read_text().splitlines()
+    assert "Better than the base model" in verdict and "now in staging" in verdict
+    assert "load_data failed" in failure and "no column 'absent'" in failure
