@@ -1,22 +1,37 @@
 """trunktune's side, with the settings that a run would choose by itself. Each returns seconds."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
-from benchmarks.works import BATCH_SIZE, MODEL, Work
-from trunktune.config import BaseModelConfig
+from benchmarks.works import BATCH_SIZE, GROUP_SIZE, MODEL, NEW_TOKENS, PROMPTS_PER_STEP, Work
+from trunktune.config import (
+    BaseModelConfig,
+    DpoSettings,
+    EncodingConfig,
+    RewardConfig,
+    Rewarding,
+    RlhfSettings,
+)
+from trunktune.data.conversation import Conversation, Message
+from trunktune.evaluation.items import Answer
+from trunktune.evaluation.prompter import Prompter
+from trunktune.evaluation.rewards import Rewarder
 from trunktune.folders import scratch_folder
 from trunktune.models.adapters import add_lora
 from trunktune.models.hardware import Memory
 from trunktune.models.loading import load_base, load_for_answers
+from trunktune.prompts.encoding import Encoder
+from trunktune.prompts.tokenizer import ChatTokenizer
+from trunktune.training.dpo import Preference
+from trunktune.training.rlhf import Prompt, Reinforcement
 from trunktune.training.sft import Supervised
 from trunktune.training.trainer import TreeTrainer, training_arguments
 from trunktune.tree.generation import Decoding, generate
 from trunktune.tree.probe import enable_trees
-
-NEW_TOKENS = 64
 
 
 def _base(precision: str) -> BaseModelConfig:
@@ -36,12 +51,38 @@ def _train(model: Any, objective: Any, work: Work, batch_size: int = BATCH_SIZE)
     trainer = TreeTrainer(
         model, args, objective, work.records, [], batch_size, Memory(model).budget()
     )
+    start = time.perf_counter()
+    trainer.begin()
+    seconds = time.perf_counter() - start
     trainer.train()
-    return sum(entry.get("seconds", 0) for entry in trainer.state.log_history)
+    return seconds + sum(entry.get("seconds", 0) for entry in trainer.state.log_history)
 
 
 def supervised(work: Work, precision: str) -> tuple[float, None]:
     return _train(_trainable(precision), Supervised(), work), None
+
+
+def preference(work: Work, precision: str) -> tuple[float, None]:
+    model = _trainable(precision)
+    return _train(model, Preference(DpoSettings(), Memory(model).budget(), False), work), None
+
+
+def reinforcement(work: Work, precision: str) -> tuple[float, None]:
+    """The reward is the exact match with a constant, which costs neither side any time."""
+    model = _trainable(precision)
+    chat = Conversation([Message("user", ""), Message("assistant", "yes", parent=0)], rows=[{}])
+    prompts = [example.ids[~example.trained] for (example,) in work.records]
+    records = [[Prompt(ids, np.zeros(len(ids), bool), Answer(chat, 1))] for ids in prompts]
+    rewarding = Rewarding(
+        parts=[RewardConfig(metric="exact_match")], system=None, source_column=None
+    )
+    objective = Reinforcement(
+        RlhfSettings(group_size=GROUP_SIZE, max_new_tokens=NEW_TOKENS),
+        Memory(model).budget(),
+        Prompter(Encoder(ChatTokenizer(work.tokenizer), EncodingConfig())),
+        Rewarder(rewarding, model.device),
+    )
+    return _train(model, objective, replace(work, records=records), PROMPTS_PER_STEP), None
 
 
 def answers(work: Work, precision: str) -> tuple[float, list[list[int]]]:

@@ -7,10 +7,9 @@ import torch
 from datasets import Dataset
 from peft import LoraConfig
 from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback, TrainerCallback
-from trl import SFTConfig, SFTTrainer
+from trl import DPOConfig, DPOTrainer, RLOOConfig, RLOOTrainer, SFTConfig, SFTTrainer
 
-from benchmarks.ours import NEW_TOKENS
-from benchmarks.works import BATCH_SIZE, MODEL, Work
+from benchmarks.works import BATCH_SIZE, GROUP_SIZE, MODEL, NEW_TOKENS, Work
 from trunktune.folders import scratch_folder
 
 
@@ -71,6 +70,50 @@ def supervised(work: Work, precision: str, **setting: Any) -> tuple[float, None]
         train_sampling_strategy="sequential",
     )
     return _timed(SFTTrainer, precision, args=args, train_dataset=Dataset.from_list(data)), None
+
+
+class _OnTheSameTokens(DPOTrainer):
+    def _prepare_dataset(self, dataset: Dataset, *_: Any) -> Dataset:
+        return dataset
+
+
+def preference(work: Work, precision: str, **setting: Any) -> tuple[float, None]:
+    """Its reference pass is inside the step. Ours comes before the steps, and is counted."""
+    pairs = sorted(work.rows, key=lambda pair: max(len(example.ids) for example in pair))
+    data = [
+        {
+            "prompt_ids": chosen.ids[~chosen.trained].tolist(),
+            "chosen_ids": chosen.ids[chosen.trained].tolist(),
+            "rejected_ids": rejected.ids[rejected.trained].tolist(),
+        }
+        for chosen, rejected in pairs
+    ]
+    args = DPOConfig(
+        **_arguments(precision, min(BATCH_SIZE, len(pairs)), **setting),
+        max_length=None,
+        train_sampling_strategy="sequential",
+    )
+    return _timed(
+        _OnTheSameTokens, precision, args=args, train_dataset=Dataset.from_list(data)
+    ), None
+
+
+def reinforcement(work: Work, precision: str, **setting: Any) -> tuple[float, None]:
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    data = [{"prompt": tokenizer.decode(e.ids[~e.trained])} for (e,) in work.rows]
+    rows = min(BATCH_SIZE, GROUP_SIZE * len(data))
+    setting["micro_batch"] = min(setting["micro_batch"], rows)
+    args = RLOOConfig(
+        **_arguments(precision, rows, **setting),
+        num_generations=GROUP_SIZE,
+        max_completion_length=NEW_TOKENS,
+    )
+
+    def exact_match(completions: list[str], **_: Any) -> list[float]:
+        return [float(text == "yes") for text in completions]
+
+    options = {"train_dataset": Dataset.from_list(data), "reward_funcs": exact_match}
+    return _timed(RLOOTrainer, precision, args=args, **options), None
 
 
 def answers(work: Work, precision: str, batch_size: int) -> tuple[float, list[list[int]]]:

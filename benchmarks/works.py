@@ -14,6 +14,9 @@ ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("TRUNKTUNE_DATA", ROOT.parent / "shared" / "data"))
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BATCH_SIZE = 16
+NEW_TOKENS = 64
+GROUP_SIZE = 4
+PROMPTS_PER_STEP = BATCH_SIZE // GROUP_SIZE
 
 Record = list[Example]
 
@@ -25,10 +28,11 @@ class Work:
     records: list[Record]
     rows: list[Record]
     stop_ids: list[int]
+    tokenizer: Path
 
     def part(self, start: int, count: int) -> "Work":
         end = start + count
-        return Work(self.records[start:end], self.rows[start:end], self.stop_ids)
+        return Work(self.records[start:end], self.rows[start:end], self.stop_ids, self.tokenizer)
 
 
 def _prepared(config: str, source: str, *changes: str) -> Prepared:
@@ -40,7 +44,8 @@ def _prepared(config: str, source: str, *changes: str) -> Prepared:
 def _shuffled(prepared: Prepared, records: list[Record], rows: list[Record] | None = None) -> Work:
     order = np.random.default_rng(0).permutation(len(records))
     rows = rows or records
-    return Work([records[i] for i in order], [rows[i] for i in order], prepared.encoder.stop_ids)
+    shuffled = ([own[index] for index in order] for own in (records, rows))
+    return Work(*shuffled, prepared.encoder.stop_ids, prepared.tokenizer.path)
 
 
 def viggo() -> Work:
@@ -67,6 +72,12 @@ def chained() -> Work:
         if max(len(example.ids) for example in record) <= 1024
     ]
     return _shuffled(prepared, trees, [_with_shared_rounds(tree) for tree in trees])
+
+
+def preferences() -> Work:
+    changes = ("training.objective=dpo", "prompt.max_length=512")
+    prepared = _prepared("dpo.yaml", "oasst/preferences.jsonl", *changes)
+    return _shuffled(prepared, list(prepared.tokens.split("train")))
 
 
 def _with_shared_rounds(tree: Record) -> Record:

@@ -7,6 +7,7 @@ import threading
 from contextlib import ExitStack, contextmanager, suppress
 
 import yaml
+import zenml.integrations.kubernetes.kube_utils  # noqa: F401  It mends the client's reading of jobs.
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from kubernetes import client, config

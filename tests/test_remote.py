@@ -46,6 +46,7 @@ print(json.dumps([
 
 
 @pytest.mark.skipif(not HAS_PROGRAMS, reason="etcd and Kubernetes' servers are not on the PATH.")
+@pytest.mark.filterwarnings("ignore:Unverified HTTPS")
 def test_a_schedule_trains_on_new_data_alone(base_model, tmp_path):
     shipped = yaml.safe_load((ROOT / "configs" / "finetune_gpu.yaml").read_text())
     options = {key: shipped[key] for key in ("steps", "secrets")}
@@ -65,7 +66,7 @@ def test_a_schedule_trains_on_new_data_alone(base_model, tmp_path):
     endpoint = f"http://127.0.0.1:{port}"
     common = {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "us-east-1"}
     common |= {"KUBECONFIG": str(tmp_path / "kubeconfig"), "OMP_NUM_THREADS": "1"}
-    common |= {"ZENML_ANALYTICS_OPT_IN": "false"}
+    common |= {"ZENML_ANALYTICS_OPT_IN": "false", "PYTHONWARNINGS": "ignore:Unverified HTTPS"}
 
     with ExitStack() as stack:
         moto = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
@@ -101,7 +102,7 @@ def test_a_schedule_trains_on_new_data_alone(base_model, tmp_path):
             return finished(count)
 
         def is_firing(job):
-            return job.metadata.owner_references or job.metadata.name.startswith("firing-")
+            return all(owner.kind == "CronJob" for owner in job.metadata.owner_references or [])
 
         def exported():
             manifest = s3.get_object(Bucket="bucket", Key="served/trunktune.json")["Body"].read()

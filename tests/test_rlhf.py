@@ -41,14 +41,14 @@ def rlhf_config(model, source, rewards, data=WHOLE, prompt=None, **training):
 
 @pytest.fixture(scope="module")
 def questions(tmp_path_factory):
-    rows = [{"prompt": row["question"]} for row in colour_rows(150)]
+    rows = [{"prompt": f"item {number} is"} for number in range(150)]
     return write_rows(tmp_path_factory.mktemp("questions") / "data.csv", rows)
 
 
 @pytest.fixture(scope="module")
 def supervised(base_model, tmp_path_factory):
     source = write_rows(tmp_path_factory.mktemp("supervised") / "data.csv", colour_rows())
-    return trained(Config(**colour_parameters(base_model, source, training={"max_steps": 12})))[0]
+    return trained(Config(**colour_parameters(base_model, source, training={"max_steps": 30})))[0]
 
 
 def test_the_update_equals_plain_rows_on_fixed_rollouts(
@@ -104,7 +104,7 @@ def test_it_raises_the_held_out_reward_from_prompts_alone(
     base_model, supervised, questions, tmp_path
 ):
     rewards = [function(tmp_path, "prediction == 'blue'")]
-    training = {"start_from": str(supervised.path), "max_steps": 25, "learning_rate": 5e-3}
+    training = {"start_from": str(supervised.path), "max_steps": 25, "learning_rate": 2e-3}
     config = rlhf_config(base_model, questions, rewards, {"test_fraction": 0.3}, **training)
     data = prepare(config)
     found = evaluate(train(data, tmp_path / "model"), data)

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,7 @@ class Watcher:
     """Runs in the process that asked for the training. This one keeps and shows nothing."""
 
     def __init__(self) -> None:
-        self._curves_read = 0
+        self._curves_read: Counter[Path] = Counter()
 
     def fetch(self, folder: Path) -> Path | None:
         """Put the newest whole checkpoint of this very job in the folder, and return its path."""
@@ -60,9 +61,9 @@ class Watcher:
         """Pass on whatever is new in a job's output folder."""
         if (output / CURVES).exists():
             with (output / CURVES).open("rb") as file:
-                file.seek(self._curves_read)
+                file.seek(self._curves_read[output])
                 for line in filter(lambda line: line.endswith(b"\n"), file):
-                    self._curves_read += len(line)
+                    self._curves_read[output] += len(line)
                     self.show(json.loads(line))
         names = newest_first(path.name for path in output.iterdir())
         if sealed := [output / name for name in names if (output / name / MANIFEST).exists()]:
