@@ -43,7 +43,7 @@ def prepared_training(file: ConfigFile, no_cache: bool, **changes: Any) -> Calla
         check_destination(destination, overwrite=True)
     config, start_id = reachable(file, config), start and start.stored().id
     pipeline = _configured(training_pipeline, file, STEPS, no_cache, **changes)
-    return lambda: pipeline(config, start_id)
+    return lambda: pipeline(config.model_dump(), start_id)
 
 
 def evaluate(file: ConfigFile, wanted: str | None, no_cache: bool, summary: Path | None) -> None:
@@ -64,7 +64,7 @@ def evaluate(file: ConfigFile, wanted: str | None, no_cache: bool, summary: Path
     steps = ("load_data", "generate_prompts", "evaluate_tuned")
     say(f"Evaluating version {version.name} of {file.model_name}.", "bold")
     pipeline = _configured(evaluation_pipeline, file, steps, no_cache, model=None)
-    _finish(pipeline(config, adapter.id, is_new), summary, version)
+    _finish(pipeline(config.model_dump(), adapter.id, is_new), summary, version)
 
 
 def _check_options(file: ConfigFile) -> None:

@@ -48,6 +48,7 @@ def register(file: ConfigFile) -> None:
     submit = runs.prepared_training(file, no_cache=False, **changes)
     if earlier:  # ZenML's own update changes the times alone, and not the code or the config.
         client.delete_schedule(earlier.id)
+        say("Removed the earlier schedule. If what follows fails, run this command again.")
     submit()
     say(f"{'Updated' if earlier else 'Created'} the schedule {_name(file)}.", "bold green")
     if file.parameters.training.start_from:

@@ -1,5 +1,6 @@
 """Score a stored model, with the tokenizer and template that were stored with it."""
 
+from typing import Any
 from uuid import UUID
 
 from zenml import pipeline
@@ -12,8 +13,9 @@ from trunktune.config import Config
 
 
 @pipeline(name="evaluation", execution_mode=ExecutionMode.FAIL_FAST)
-def evaluation_pipeline(config: Config, adapter_id: UUID, test_only: bool) -> None:
-    prompts, _ = prompts_and_traits(config, test_only)
+def evaluation_pipeline(config: dict[str, Any], adapter_id: UUID, test_only: bool) -> None:
+    typed = Config(**config)
+    prompts, _ = prompts_and_traits(typed, test_only)
     adapter = Client().get_artifact_version(adapter_id)
-    metrics = scorers_fingerprint(config.metrics, config.scoring.rewarding)
-    evaluate_tuned(adapter, prompts, config.trial, metrics)
+    metrics = scorers_fingerprint(typed.metrics, typed.scoring.rewarding)
+    evaluate_tuned(adapter, prompts, typed.trial, metrics)

@@ -1,5 +1,6 @@
 """Prepare, train, evaluate, and promote on evidence."""
 
+from typing import Any
 from uuid import UUID
 
 from zenml import pipeline
@@ -18,7 +19,12 @@ from trunktune.models.identity import folder_stamp
 
 
 @pipeline(name="training", execution_mode=ExecutionMode.FAIL_FAST, on_failure=alert_failure)
-def training_pipeline(config: Config, start_id: UUID | None = None) -> None:
+def training_pipeline(config: dict[str, Any], start_id: UUID | None = None) -> None:
+    """Takes the config as it is dumped, in which form ZenML leaves a prompt's `${…}` alone."""
+    _connect_steps(Config(**config), start_id)
+
+
+def _connect_steps(config: Config, start_id: UUID | None) -> None:
     base_model, training, seed = config.base_model, config.training, config.seed
     trial, rule, rewarding = config.trial, config.promotion, config.training_rewards
     encoding, escapes = config.prompt.part(EncodingConfig), config.data.control_tokens == "escape"

@@ -104,11 +104,14 @@ def promote_by_hand(version: ModelVersionResponse, stage: str) -> ModelVersionRe
 def rolled_back(versions: list[ModelVersionResponse], stage: str) -> Iterator[ModelVersionResponse]:
     """By `promote_by_hand`, or in ZenML itself: an older version took the stage from them."""
     holder = next((version for version in versions if version.stage == stage), None)
+    promoted = [version.number for version in versions if _was_promoted(version, stage)]
     for version in versions:
-        verdict: Any = version.run_metadata.get("verdict", {})
-        was_displaced = verdict.get("promoted") and verdict.get("stage") == stage
-        was_displaced = was_displaced and version.stage in (None, "none", "archived")
-        if version.run_metadata.get("rolled_back") or (
-            was_displaced and (holder is None or holder.number < version.number)
-        ):
+        was_displaced = version.number in promoted and version.stage in (None, "none", "archived")
+        has_successor = (holder.number if holder else max(promoted, default=0)) > version.number
+        if version.run_metadata.get("rolled_back") or (was_displaced and not has_successor):
             yield version
+
+
+def _was_promoted(version: ModelVersionResponse, stage: str) -> bool:
+    verdict: Any = version.run_metadata.get("verdict", {})
+    return bool(verdict.get("promoted")) and verdict["stage"] == stage

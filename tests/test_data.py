@@ -276,3 +276,64 @@ def test_a_share_of_bad_records_can_be_skipped_and_listed(tmp_path):
     assert [line[:15] for line in records.lines("bad")] == ["d.jsonl, row 10"]
     with pytest.raises(UserError, match="1 of 10 rows are bad"):
         load(source, max_bad_fraction=0.05)
+
+
+def test_tab_separated_text_may_hold_bare_quotes(tmp_path):
+    text = 'question\tanswer\n"Stop," she said.\t"Why?"\n'
+    expected = [[("user", '"Stop," she said.'), ("assistant", '"Why?"')]]
+    assert read(saved(tmp_path, "a.tsv", text), TABLE) == expected
+
+
+def test_json_by_columns_as_pandas_writes_it(tmp_path):
+    datasets.Dataset.from_list(ROWS).to_pandas().to_json(tmp_path / "a.json")
+    assert read(tmp_path / "a.json", TABLE) == EXPECTED
+
+
+def test_a_chain_whose_roots_have_no_parent_key(tmp_path):
+    rows = [{"id": 1, "instruction": "a", "output": "b"}]
+    rows += [{"id": 2, "parent_id": 1, "instruction": "c", "output": "d"}]
+    (found,) = read(write_rows(tmp_path / "a.jsonl", rows))
+    assert [text for _, text in found] == list("abcd")
+
+
+def test_parquet_adds_no_null_arguments(tmp_path):
+    def calling(arguments):
+        call = {"role": "assistant", "tool_calls": [{"name": "f", "arguments": arguments}]}
+        return {"messages": [*chat("go"), call]}
+
+    parquet.write_table(
+        Table.from_pylist([calling({"a": 1}), calling({"b": 2})]), tmp_path / "a.parquet"
+    )
+    chats = load(tmp_path / "a.parquet")[1].conversations("train")
+    calls = [own.messages[1].tool_calls[0]["function"]["arguments"] for own in chats]
+    assert calls == [{"a": 1}, {"b": 2}]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv"])
+def test_a_pair_that_repeats_its_prompt_system_text_and_chosen_chat(tmp_path, name):
+    chosen, rejected = chat("q", "good", system="s"), chat("q", "bad", system="s")
+    chats = {"messages": chosen, "chosen": chosen, "rejected": rejected}
+    if name == "a.csv":
+        chats = {key: json.dumps(value) for key, value in chats.items()}
+    (found,) = read(write_rows(tmp_path / name, [{"system": "s", "prompt": "q"} | chats]))
+    assert [text for _, text in found] == ["s", "q", "good", "bad"]
+
+
+def test_a_folders_name_gives_the_split_and_its_licence_is_no_data(tmp_path):
+    write_rows(tmp_path / "train" / "2026" / "05" / "dev_questions.csv", ROWS[:1])
+    write_rows(tmp_path / "train" / "more.csv", ROWS[1:])
+    saved(tmp_path / "train", "LICENSE.txt", "Anyone may use this.")
+    assert read(tmp_path, TABLE) == EXPECTED
+    assert "Read together as train" in load(tmp_path, TABLE)[0].facts["notes"][0]
+
+
+def test_a_book_is_cut_into_records_and_loses_nothing(tmp_path):
+    book = "".join(f"Paragraph {number}.\nIts second line.\n\n" for number in range(2000))
+    found = read(saved(tmp_path, "book.txt", book))
+    assert len(found) > 5 and "".join(text for ((_, text),) in found) == book
+
+
+def test_data_named_for_an_evaluation_is_not_mixed(tmp_path):
+    new, mixed = (str(write_rows(tmp_path / name, ROWS)) for name in ("new.csv", "mixed.csv"))
+    config = DataConfig(source=new, mix=[{"source": mixed}])
+    assert load_records(config, TABLE, test_only=True).facts["records"]["test"] == 2

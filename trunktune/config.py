@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from trunktune.errors import suggestion
-from trunktune.evaluation.names import DEFAULT_METRICS, METRICS, TEXT_METRICS, is_function
+from trunktune.evaluation.names import DEFAULT_METRICS, METRICS, TEXT_METRICS, is_function, label
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Split = Literal["train", "validation", "test"]
@@ -311,6 +311,9 @@ class Config(Section):
             EvaluationConfig._known_metrics(self.metrics)
         except ValueError as error:
             raise ValueError(f"promotion names an {error}") from None
+        for name in filter(is_function, self.metrics):
+            if [*METRICS, *map(label, self.metrics)].count(label(name)) > 1:
+                raise ValueError(f"another metric is called {label(name)}. Rename {name}.")
         used = [*self.metrics, *(reward.metric for reward in self.rewards)]
         if "gleu" in used and not self.evaluation.source_column:
             raise ValueError("gleu needs evaluation.source_column: the uncorrected text's column.")

@@ -40,9 +40,28 @@ def read_messages(value: Any, conversation: Conversation) -> None:
 
 def as_chat(value: Any, role: Role) -> list[Any]:
     """A cell that holds either messages or the text of one."""
+    if isinstance(value, str) and is_chat_text(value):
+        value = as_structure(value, "the list of messages")
     if isinstance(value, list) and value and all(isinstance(entry, dict) for entry in value):
         return value
     return [{"role": role, "content": as_text(value)}]
+
+
+def is_chat_text(text: str) -> bool:
+    """Whether it is a list of messages as a flat file holds one, and not just any JSON."""
+    if not text.lstrip().startswith("["):
+        return False
+    try:
+        read_messages(text, Conversation())
+    except BadRecord:
+        return False
+    return True
+
+
+def ends_with_answer(messages: Any) -> bool:
+    chat = Conversation()
+    read_messages(messages, chat)
+    return chat.messages[-1].role == "assistant"
 
 
 def read_tools(value: Any) -> list[dict[str, Any]]:

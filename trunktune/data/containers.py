@@ -8,7 +8,9 @@ import codecs
 import csv
 import json
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import IO, Any
@@ -21,6 +23,7 @@ from trunktune.errors import UserError
 
 HEADER_SEARCH_ROWS = 20
 SEPARATORS = ",;\t|"
+TEXT_RECORD_CHARACTERS = 8000
 
 Numbered = Iterator[tuple[int, Row | BadRecord]]
 """Each row with its number as an editor shows it, or what is wrong with it."""
@@ -74,7 +77,9 @@ def _delimited(table: Table) -> Numbered:
         early = list(islice(lines, 5 * HEADER_SEARCH_ROWS))
         # Under a wrong separator a header is one cell; the widest reading gives the best error.
         separator = max(SEPARATORS, key=lambda s: _header_rank(_split(early, s), table))
-        rows = csv.reader(chain(early, lines), delimiter=separator, strict=True)
+        is_bare = separator == "\t" and _has_bare_quotes(table)
+        quoting: Any = csv.QUOTE_NONE if is_bare else csv.QUOTE_MINIMAL
+        rows = csv.reader(chain(early, lines), delimiter=separator, quoting=quoting, strict=True)
         first_line = 1
 
         def numbered() -> Iterator[tuple[int, list[str]]]:
@@ -93,6 +98,15 @@ def _delimited(table: Table) -> Numbered:
                 f"{table.name}, line {first_line}: {problem} "
                 'A quoted cell ends with ", and a quote inside it is written "".'
             ) from None
+
+
+def _has_bare_quotes(table: Table) -> bool:
+    """A spreadsheet quotes its tab-separated cells, but most scripts write a quote as it is."""
+    with table.open("rt") as file, suppress(csv.Error):
+        deque(csv.reader(table.lines(file), delimiter="\t", strict=True), maxlen=0)
+        return False
+    with table.open("rt") as file:
+        return len({line.count("\t") for line in table.lines(file) if line.strip()}) == 1
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:
@@ -181,16 +195,34 @@ def _json(table: Table) -> Numbered:
             raise UserError(f"{table.name}: not valid JSON ({error}). Mend that line.") from None
         yield from _json_lines(table)  # Many tools write JSON Lines under the name .json.
         return
-    if isinstance(document, dict):
+    if isinstance(document, dict) and _is_by_columns(document):
+        numbers = next(iter(document.values()))
+        document = [{name: cells.get(n) for name, cells in document.items()} for n in numbers]
+    elif isinstance(document, dict):
         lists = [value for value in document.values() if isinstance(value, list)]
         wrapped = len(lists) == 1 and not table.is_header(list(document))
         document = lists[0] if wrapped else [document]
     yield from enumerate(map(_json_row, document if isinstance(document, list) else [document]), 1)
 
 
+def _is_by_columns(document: Row) -> bool:
+    """pandas' default: each column is an object from row numbers to cells."""
+    columns = document.values()
+    return bool(columns) and all(isinstance(c, dict) and "".join(c).isdigit() for c in columns)
+
+
 def typed_rows(rows: Iterable[Row]) -> Numbered:
     """Rows from Arrow, whose dates and decimals JSON cannot hold."""
-    return enumerate((json.loads(json.dumps(row, default=str)) for row in rows), 1)
+    return enumerate((json.loads(json.dumps(_unfilled(row), default=str)) for row in rows), 1)
+
+
+def _unfilled(value: Any, depth: int = 0) -> Any:
+    """Arrow gives each object the keys of all the others, so a call would gain null arguments."""
+    if isinstance(value, list):
+        return [_unfilled(item, depth) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {k: _unfilled(v, depth + 1) for k, v in value.items() if v is not None or depth < 2}
 
 
 def _parquet(table: Table) -> Numbered:
@@ -231,9 +263,18 @@ def _shown(value: Any) -> str:
 
 
 def _plain_text(table: Table) -> Numbered:
+    """Several records, cut between lines, so that a book too has something to hold out."""
+    lines: list[str] = []
+    first, size = 1, 0
     with table.open("rt") as file:
-        if text := table.decoded(file.read(MAX_RECORD_CHARACTERS + 1)):
-            yield 1, {"text": text}
+        for line in table.lines(file):
+            lines.append(line)
+            size += len(line)
+            if size >= TEXT_RECORD_CHARACTERS * (4 if line.strip() else 1):
+                yield first, {"text": "".join(lines)}
+                first, size, lines = first + len(lines), 0, []
+    if lines:
+        yield first, {"text": "".join(lines)}
 
 
 _CONTAINERS: dict[str, Callable[[Table], Numbered]] = {

@@ -6,7 +6,7 @@ from typing import Any
 
 from trunktune.config import Format, Part, PatternConfig
 from trunktune.data.cells import BadRecord, as_structure, as_text, cell, find_column, plain_name
-from trunktune.data.chat import as_chat, read_messages, read_tools
+from trunktune.data.chat import as_chat, ends_with_answer, is_chat_text, read_messages, read_tools
 from trunktune.data.conversation import Conversation, Message, Row
 from trunktune.data.patterns import columns_of, fill
 from trunktune.data.preferences import read_pair
@@ -120,8 +120,9 @@ class Reader:
 
     def _read_preference(self, row: Row, conversation: Conversation) -> None:
         prompt = as_structure(self.part(row, "messages"), "the list of messages")
-        prompt = prompt or self.part(row, "instruction")
-        if isinstance(prompt, str):
+        if not prompt or ends_with_answer(prompt):  # Some sets repeat the chosen chat there.
+            prompt = self.part(row, "instruction")
+        if isinstance(prompt, str) and not is_chat_text(prompt):
             prompt = self._question(row)
         chosen, rejected = (self.part(row, part, required=True) for part in _NEEDS["preference"])
         read_pair(prompt, chosen, rejected, conversation)

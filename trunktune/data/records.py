@@ -57,7 +57,7 @@ class Record:
 def load_records(
     data: DataConfig, patterns: PatternConfig, test_only: bool = False, needs_answers: bool = True
 ) -> Records:
-    """With `test_only`, a source that has no test split of its own is all test data."""
+    """With `test_only`, nothing is mixed in, and a source without a test split is all test data."""
     folder = scratch_folder()
     faults = Faults(data.max_bad_fraction)
     counts: Counter[str] = Counter()
@@ -66,7 +66,7 @@ def load_records(
     traits = {"multi_turn": False, "tools": False}
     with ExitStack() as stack:
         files = {s: stack.enter_context((folder / f"{s}.jsonl").open("wb")) for s in SPLITS}
-        for source in data.sources:
+        for source in data.sources[: 1 if test_only else None]:
             reader = Reader(source.format, source.columns, patterns, needs_answers)
             parts = open_parts(source, reader, notes)
             given = {part.split for part in parts}
@@ -122,6 +122,10 @@ def read_part(
         cause = f" {faults.found[-1]}" if faults.found else " Add rows, or remove the file."
         raise UserError(f"{part.name} is empty: it holds no records.{cause}")
     found = next(filter(None, (reader.recognise(list(row)) for _, row in early)), None)
+    if found in ("alpaca", "table") and not reader.format:
+        # In JSON, a root may have no parent_id at all.
+        keys = [*{key for _, row in early for key in row}]
+        found = "chained" if reader.recognise(keys) == "chained" else found
     try:
         if found is None:
             raise BadRecord(reader.complaint(list(early[0][1])))

@@ -10,7 +10,7 @@ from typing import Any
 
 import fsspec
 
-from trunktune.config import SourceConfig, Split
+from trunktune.config import SPLITS, SourceConfig, Split
 from trunktune.data.containers import SUFFIXES, Numbered, Table, container_of, typed_rows
 from trunktune.errors import UserError
 
@@ -19,6 +19,7 @@ _SPLIT_WORDS: dict[str, Split] = {
     **dict.fromkeys(["validation", "valid", "val", "dev", "eval"], "validation"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
+_NO_DATA = re.compile(r"(^|/)([.~]|(readme|licen[cs]e|notice)\.txt$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def open_source(
     try:
         filesystem, root = fsspec.url_to_fs(config.source)
         is_file = container_of(shown) is not None and filesystem.isfile(root)
-        files = [root] if is_file else filesystem.find(root, maxdepth=2)
+        files = [root] if is_file else filesystem.find(root)
         exists = files or filesystem.exists(root)
     except (ImportError, ValueError, OSError) as error:
         raise UserError(f"data.source: cannot open {shown}: {error}") from None
@@ -71,9 +72,7 @@ def open_source(
 
         return _dataset_parts(datasets.load_from_disk(config.source), shown, notes)
 
-    readable = [
-        name for name in relative if container_of(name) and not re.search(r"(^|/)[.~]", name)
-    ]
+    readable = [name for name in relative if container_of(name) and not _NO_DATA.search(name)]
     if not readable:
         raise UserError(f"data.source: {shown} holds no data that can be read. Use {SUFFIXES}.")
     splits = _assign(readable, notes)
@@ -81,14 +80,18 @@ def open_source(
 
 
 def _assign(names: Sequence[str], notes: list[str]) -> dict[str, Split]:
-    """Splits by the words in each name. If no name has one, everything is training data."""
+    """Splits by the words in each name, a folder's first. Without any, all is training data."""
     named: dict[str, Split] = {}
     for name in names:
-        words = [word for word in re.findall("[a-z]+", name.lower()) if word in _SPLIT_WORDS]
-        if words:
-            named[name] = _SPLIT_WORDS[words[-1]]
-    if not named:
-        return dict.fromkeys(names, "train")
+        for part in name.lower().split("/"):
+            if words := [word for word in re.findall("[a-z]+", part) if word in _SPLIT_WORDS]:
+                named.setdefault(name, _SPLIT_WORDS[words[-1]])
+    named = named or dict.fromkeys(names, "train")
+    for split in SPLITS:
+        if len(own := [name for name in named if named[name] == split]) > 1:
+            notes.append(
+                f"Read together as {split}: {', '.join(own[:10])}{' …' * (len(own) > 10)}."
+            )
     if others := [name for name in names if name not in named]:
         notes.append(f"Not read, as they name no split: {', '.join(others)}.")
     return named

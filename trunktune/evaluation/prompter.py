@@ -88,10 +88,10 @@ class Prompter:
 
     def _chat(self, conversation: Conversation) -> EncodedChat:
         if self._latest is None or self._latest[0] is not conversation:
-            self._latest = conversation, EncodedChat(self.encoder, self._reworded(conversation))
+            self._latest = conversation, EncodedChat(self.encoder, self.reworded(conversation))
         return self._latest[1]
 
-    def _reworded(self, conversation: Conversation) -> Conversation:
+    def reworded(self, conversation: Conversation) -> Conversation:
         """A table's prompts in the wording that this model was trained on, if its columns exist."""
         if self.patterns is None or self.patterns.input is None:
             return conversation
@@ -100,7 +100,7 @@ class Prompter:
             for index, message in enumerate(messages):
                 if message.role == "user" and message.cells is not None:
                     own = fill(self.patterns.input, conversation.rows[message.row], "user")
-                    messages[index] = replace(message, content=own.content, trusted=own.trusted)
+                    messages[index] = replace(own, parent=message.parent, row=message.row)
         except BadRecord:
             return conversation
         return replace(conversation, messages=messages)

@@ -11,7 +11,7 @@ from trunktune.config import PromotionConfig
 from trunktune.evaluation.names import LOWER_IS_BETTER
 from trunktune.evaluation.predictions import Predictions, write_sheet
 from trunktune.evaluation.structured import field_table
-from trunktune.evaluation.verdict import Verdict, interval_of, judge, resampled_scores
+from trunktune.evaluation.verdict import Verdict, interval_of, judge, resampled_scores, seen_by_any
 from trunktune.folders import Folder, scratch_folder, write_lines
 from trunktune.models.stored import TunedModel
 from trunktune.pages import render_page
@@ -83,11 +83,12 @@ def late_kl(model: TunedModel) -> float | None:
 
 
 def _side_by_side(answers: Mapping[str, Predictions], seen: Collection[str]) -> Iterator[dict]:
-    for versions in zip(*(found.rows() for found in answers.values()), strict=True):
+    was_seen = seen_by_any(answers.values(), seen)
+    for place, versions in enumerate(zip(*(own.rows() for own in answers.values()), strict=True)):
         by_model = dict(zip(answers, versions, strict=True))
         tuned = by_model["tuned"]
         yield {key: tuned[key] for key in ("origin", "group", "prompt", "references")} | {
-            "seen_in_training": tuned["prompt_hash"] in seen,
+            "seen_in_training": bool(was_seen[place]),
             "models": {
                 name: {key: row[key] for key in ("prediction", "ending", "scores")}
                 for name, row in by_model.items()

@@ -16,6 +16,7 @@ from trunktune.evaluation.names import UNGENERATED, is_function, label
 from trunktune.evaluation.predictions import Predictions
 from trunktune.evaluation.prompter import source_of
 from trunktune.evaluation.rewards import Rewarder
+from trunktune.evaluation.structured import fields_of
 from trunktune.models.hardware import choose_device
 from trunktune.models.stored import Contender
 from trunktune.progress import progress
@@ -53,6 +54,9 @@ def evaluate(
         for place, item in enumerate(items)
     ]
 
+    if places.keys() & {"json_match", "json_field_f1"}:
+        _check_json([reference for own in scored for reference in own.references])
+
     found = {}
     for name, own in places.items():
         if name == "loss":
@@ -67,7 +71,15 @@ def evaluate(
             rows = statistics(name, [scored[place] for place in own])
         found[label(name)] = np.zeros((len(items), *rows.shape[1:]), rows.dtype)
         found[label(name)][own] = rows
-    return _stored(items, scored, list(replies.values()), found)
+    return _stored(answerer, items, scored, list(replies.values()), found)
+
+
+def _check_json(references: Sequence[str]) -> None:
+    if not any(map(fields_of, references)):
+        raise UserError(
+            "json_match and json_field_f1 need references that are JSON, or tool calls in Hermes "
+            f"form, and the first is {references[0]!r:.120}. Use exact_match or chrf instead."
+        )
 
 
 def _asking(item: Item) -> Answer:
@@ -107,11 +119,15 @@ def _preferences(answerer: Answerer, items: Sequence[Item], title: str) -> np.nd
 
 
 def _stored(
+    answerer: Answerer,
     items: Sequence[Item],
     scored: Sequence[Scored],
     replies: Sequence[Reply],
     found: dict[str, np.ndarray],
 ) -> Predictions:
+    # As this model would have met each prompt in training: it may read other columns than today's.
+    chats = {id(item.first.conversation): item.first.conversation for item in items}
+    hashes = {key: answerer.reworded(chat).prompt_hashes() for key, chat in chats.items()}
     rows = [
         {
             "origin": answer.origin,
@@ -121,7 +137,7 @@ def _stored(
             "ending": reply.ending,
             "scores": {name: item_score(name, rows[place]) for name, rows in found.items()},
             "group": item.first.conversation.group,
-            "prompt_hash": item.prompt_hash,
+            "prompt_hash": hashes[id(item.first.conversation)][item.first.index],
         }
         for place, (item, answer, reply) in enumerate(zip(items, scored, replies, strict=True))
     ]
@@ -134,5 +150,6 @@ def _stored(
         found,
         scores=scores,
         endings=Counter(reply.ending for reply in replies),
+        vocabulary=answerer.encoder.vocabulary.digest(),
         answer_tokens=float(np.mean(lengths)) if lengths else None,
     )

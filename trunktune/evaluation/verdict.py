@@ -1,6 +1,6 @@
 """Is the candidate better? A paired bootstrap over conversations, and the promotion rule."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,6 +62,11 @@ def paired_interval(
     return interval_of(ours - theirs)
 
 
+def seen_by_any(contenders: Iterable[Predictions], seen: Collection[str]) -> np.ndarray:
+    """For each item. Each contender hashes a prompt by the columns that it was trained on."""
+    return np.any([[row["prompt_hash"] in seen for row in own.rows()] for own in contenders], 0)
+
+
 def judge(
     candidate: Predictions,
     rival: Predictions,
@@ -79,7 +84,11 @@ def judge(
     if missing := {metric, *floors} - set(candidate.facts["metrics"]):
         return Verdict(False, f"Raw text is scored by loss alone, not by {missing.pop()}.", against)
 
-    unseen = np.array([row["prompt_hash"] not in seen for row in rows])
+    if metric == "loss" and candidate.facts.get("vocabulary") != rival.facts.get("vocabulary"):
+        reason = f"The loss of {against} is over other tokens. Set promotion.metric to another."
+        return Verdict(False, reason, against)
+
+    unseen = ~seen_by_any([candidate, rival], seen)
     seen_items = int((~unseen).sum())
     if not unseen.any():
         reason = "Every test prompt was trained on, so there is no evidence either way."

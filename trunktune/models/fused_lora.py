@@ -58,5 +58,7 @@ class _LoraLinear(torch.autograd.Function):
         inputs, weight, down, up, low = ctx.saved_tensors
         (grad,) = grads
         grad_low = grad @ up
-        grad_inputs = (grad @ weight).addmm_(grad_low, down) if ctx.needs_input_grad[0] else None
+        grad_inputs = None
+        if ctx.needs_input_grad[0]:
+            grad_inputs = linear(grad, weight.T, None).addmm_(grad_low, down)
         return grad_inputs, None, None, grad_low.T @ inputs, (grad.T @ low).mul_(ctx.scale), None

@@ -59,8 +59,10 @@ def inherit(config: Config, start: TunedModel, name: str) -> Config:
         if peft.get("peft_type") != "LORA":
             raise UserError(f"training.start_from: {name} is no LoRA adapter. Name one that is.")
         shape = {"r": peft["r"], "alpha": peft["lora_alpha"], "dropout": peft["lora_dropout"]}
-        _check_agreement("training.lora", lora, shape, f"{name}'s adapter is continued as it is")
-        lora = LoraSettings(**shape)
+        # peft stores some settings in another form than they were given in.
+        known = peft | (start.facts.get("training", {}).get("lora") or {}) | shape
+        _check_agreement("training.lora", lora, known, f"{name}'s adapter is continued as it is")
+        lora = LoraSettings(**shape | (lora.model_extra or {}))
     training = config.training.model_copy(update={"start_from": name, "lora": lora})
     return config.model_copy(update={"base_model": base, "prompt": prompt, "training": training})
 

@@ -1,5 +1,6 @@
 """Text to ids and back, keeping a record's text apart from the template's control tokens."""
 
+import hashlib
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -40,6 +41,11 @@ class Vocabulary:
         ]
         self._boundary = re.compile(_any_of(independent))
         self._cached_piece = lru_cache(maxsize=16_384)(self._piece)
+
+    def digest(self) -> str:
+        """Two models' losses can be compared only if this is the same."""
+        tokens = sorted(self._opening.get_vocab(with_added_tokens=False))
+        return hashlib.sha256(json.dumps(tokens).encode()).hexdigest()[:16]
 
     def escape(self, text: str, trusted: Sequence[tuple[int, int]] = ()) -> str:
         """Disarm every control token that does not lie wholly in a trusted stretch."""

@@ -57,7 +57,8 @@ def train(job: Job, notify: Callable[[], None] = lambda: None) -> None:
 
     is_first, workers = args.local_process_index == 0, args.world_size
     precision = str(dtype).removeprefix("torch.")
-    done = step_of(job.checkpoint.name) if job.checkpoint else 0
+    checkpoint = _common_checkpoint(job.checkpoint, args)
+    done = step_of(checkpoint.name) if checkpoint else 0
     if is_first:
         logger.info(
             f"Training {args.max_steps} steps of {training.batch_size} records on {device.type} "
@@ -70,16 +71,29 @@ def train(job: Job, notify: Callable[[], None] = lambda: None) -> None:
     trainer.begin(done)
     if validation:
         rule = training.keep_best, training.patience
-        trainer.add_callback(Validator(objective.watched, *rule, job.checkpoint))
+        trainer.add_callback(Validator(objective.watched, *rule, checkpoint))
     trainer.add_callback(Saver(training.checkpoint_steps, notify))  # It seals, so it comes later.
     with progress("Training", args.max_steps - done, shown=is_first) as advance:
         trainer.add_callback(Reporter(advance, objective.watched, notify))
-        trainer.train(job.checkpoint and str(job.checkpoint))
+        trainer.train(checkpoint and str(checkpoint))
     if is_first:
         trainer.save_weights(job.output / "weights")
         history = _history(trainer.state.log_history, objective, training.keep_best)
         history |= {"processes": workers, "precision": precision, "resumed_from_step": done}
         (job.output / HISTORY).write_text(json.dumps(history), encoding="utf-8")
+
+
+def _common_checkpoint(checkpoint: Path | None, args: Any) -> Path | None:
+    """Nodes that share no artifact store may hold different ones, and must not train apart."""
+    if args.world_size == 1:
+        return checkpoint
+    step = step_of(checkpoint.name) if checkpoint else 0
+    bounds = torch.tensor([step, -step], device=args.device)
+    torch.distributed.all_reduce(bounds, torch.distributed.ReduceOp.MAX)
+    if bounds.sum() == 0:
+        return checkpoint
+    logger.warning("The nodes do not all have the same checkpoint, so training starts afresh.")
+    return None
 
 
 def _records(job: Job, split: str) -> TokenizedRecords:
