@@ -34,7 +34,7 @@ def test_a_run_shows_its_graph_figures_and_previews(base_model, tmp_path):
         page.screenshot(path=pictures / "graph.png")
         for tab, sections, words in [
             ("Configuration", ["config", "training"], "learning_rate"),
-            ("Metadata", ["tuned"], "exact_match"),
+            ("Metadata", ["metrics", "tuned"], "exact_match"),
         ]:
             page.get_by_role("tab", name=tab).click()
             for section in sections:
