@@ -1,8 +1,6 @@
 """Kubernetes' real control plane on loopback, with a stand-in for the kubelet."""
 
 import shutil
-import subprocess
-import sys
 import threading
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -12,22 +10,12 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from kubernetes import client, config
 
+from pod import start_container
 from servers import free_port, running, wait_until
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager")
 HAS_PROGRAMS = all(map(shutil.which, PROGRAMS))
 NAMESPACE = "zenml"
-
-# A container's process has its pod's name as its host name, and an /app of its own.
-POD = """
-import os, runpy, socket, sys
-socket.gethostname = lambda: os.environ["HOSTNAME"]
-def redirected(call):
-    return lambda path, *a, **k: call(os.environ["APP"] if path == "/app" else path, *a, **k)
-os.makedirs, os.chdir = redirected(os.makedirs), redirected(os.chdir)
-sys.argv = sys.argv[1:]
-runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
-"""
 
 
 @contextmanager
@@ -120,7 +108,7 @@ class Kubelet(threading.Thread):
         self.join()
         for process in self.processes.values():
             process.kill()
-            process.wait()
+            process.join()
 
     def run(self):
         while not self.stopped.wait(0.3):
@@ -128,10 +116,10 @@ class Kubelet(threading.Thread):
                 if pod.metadata.name not in self.pods:
                     self._start(pod)
             for name, process in list(self.processes.items()):
-                if process.poll() is not None:
+                if process.exitcode is not None:
                     del self.processes[name]
-                    phase = "Failed" if process.returncode else "Succeeded"
-                    self._report(name, phase, {"terminated": {"exitCode": process.returncode}})
+                    phase = "Failed" if process.exitcode else "Succeeded"
+                    self._report(name, phase, {"terminated": {"exitCode": process.exitcode}})
 
     def logs(self):
         return "\n".join(
@@ -141,19 +129,11 @@ class Kubelet(threading.Thread):
     def _start(self, pod):
         name, (container,) = pod.metadata.name, pod.spec.containers
         self.pods[name], home = pod, self.folder / name
-        (home / "app").mkdir(parents=True)
         environment = self.environment | {own.name: own.value or "" for own in container.env}
-        environment |= {"HOSTNAME": name, "APP": str(home / "app"), "TMPDIR": str(home)}
+        environment |= {"HOSTNAME": name, "TMPDIR": str(home)}
         environment["ZENML_CONFIG_PATH"] = str(home / "zenml")
         command = [*container.command, *container.args]
-        with (home / "log").open("w") as log:
-            self.processes[name] = subprocess.Popen(
-                [sys.executable, "-c", POD, *command[command.index("-m") + 1 :]],
-                cwd=home / "app",
-                env=environment,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-            )
+        self.processes[name] = start_container(command, environment, home)
         self._report(name, "Running", {"running": {}})
 
     def _report(self, name, phase, state):

@@ -26,3 +26,8 @@ def base_model(tmp_path_factory):
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def pytest_collection_modifyitems(items):
+    """The longest test starts first, or it would end alone while the other core idles."""
+    items.sort(key=lambda item: item.path.name != "test_remote.py")
