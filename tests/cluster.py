@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from kubernetes import client, config
 
-from pod import start_container
+from forks import start_container
 from servers import free_port, running, wait_until
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager")
@@ -112,7 +112,8 @@ class Kubelet(threading.Thread):
 
     def run(self):
         while not self.stopped.wait(0.3):
-            for pod in self.api.list_namespaced_pod(NAMESPACE).items:
+            pending = self.api.list_namespaced_pod(NAMESPACE, field_selector="status.phase=Pending")
+            for pod in pending.items:
                 if pod.metadata.name not in self.pods:
                     self._start(pod)
             for name, process in list(self.processes.items()):

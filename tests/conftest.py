@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 from hypothesis import settings
@@ -31,3 +33,4 @@ def base_model(tmp_path_factory):
 def pytest_collection_modifyitems(items):
     """The longest test starts first, or it would end alone while the other core idles."""
     items.sort(key=lambda item: item.path.name != "test_remote.py")
+    gc.freeze()  # Loading a model collects garbage, which need not walk the libraries each time.

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from forks import run_script
 from trunktune.config import Config, EncodingConfig, PatternConfig, TemplateConfig
 from trunktune.data.formats import Reader
 from trunktune.prompts.encoding import Encoder
@@ -114,14 +115,11 @@ class Project:
         return [*self.program, *map(str, arguments), "--config", str(self.config)]
 
     def run(self, *arguments, status=0, input=""):
-        done = subprocess.run(
-            self.command(*arguments),
-            cwd=self.folder,
-            env=self.environment,
-            input=input,
-            capture_output=True,
-            text=True,
-        )
+        command, place = self.command(*arguments), {"cwd": self.folder, "env": self.environment}
+        if command[0] == sys.executable:
+            done = run_script(command[1:], self.folder, self.environment, input)
+        else:
+            done = subprocess.run(command, input=input, capture_output=True, text=True, **place)
         assert done.returncode == status, done.stdout + done.stderr
         return done
 

@@ -87,8 +87,8 @@ def test_a_schedule_trains_on_new_data_alone(base_model, tmp_path):
 
         def finished(count):
             def ended():
-                jobs = batch.list_namespaced_job(NAMESPACE).items
-                return sum(bool(job.status.conditions) for job in jobs if is_firing(job)) == count
+                jobs = batch.list_namespaced_job(NAMESPACE, label_selector="!step_name").items
+                return sum(bool(job.status.conditions) for job in jobs) == count
 
             wait_until(ended, "a firing", seconds=600)
             run = json.loads(project.python(RUNS))[count - 1]
@@ -100,9 +100,6 @@ def test_a_schedule_trains_on_new_data_alone(base_model, tmp_path):
             job = {"metadata": {"name": f"firing-{count}"}, "spec": cron_job.spec.job_template.spec}
             batch.create_namespaced_job(NAMESPACE, job)
             return finished(count)
-
-        def is_firing(job):
-            return all(owner.kind == "CronJob" for owner in job.metadata.owner_references or [])
 
         def exported():
             manifest = s3.get_object(Bucket="bucket", Key="served/trunktune.json")["Body"].read()

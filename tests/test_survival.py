@@ -69,6 +69,8 @@ def started(project, *arguments):
         cwd=project.folder,
         env=project.environment,
         stdout=subprocess.DEVNULL,
+        # Tests that a shell runs in the background would hand down an ignored Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 

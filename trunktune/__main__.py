@@ -1,5 +1,7 @@
 """The command's entry, in a checkout and in an installed wheel."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 
@@ -9,6 +11,10 @@ def main() -> None:
     package = Path(__file__).resolve().parent
     root = package / "_app" if (package / "_app").is_dir() else package.parent
     sys.path.insert(0, str(root))
+
+    # The libraries make millions of lasting objects, which the collector would walk many times.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
     from cli.main import main as run
 

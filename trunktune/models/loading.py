@@ -1,5 +1,6 @@
 """Load weights: for training, for answering, and merged for export."""
 
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ def load_base(config: BaseModelConfig, dtype: torch.dtype | None = None) -> PreT
     if config.quantization:
         options["quantization_config"] = _quantization(config.quantization, dtype)
     hide_loading_bars()
+    gc.collect()  # Models hold reference cycles, so the one before this may still be in memory.
     try:
         model = AutoModelForCausalLM.from_pretrained(
             config.id,
