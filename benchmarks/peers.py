@@ -23,8 +23,9 @@ class _Stopwatch(TrainerCallback):
         self.seconds += time.perf_counter()
 
 
-def _model(precision: str) -> Any:
-    return AutoModelForCausalLM.from_pretrained(MODEL, dtype=getattr(torch, precision))
+def _model(precision: str, attention: str) -> Any:
+    dtype = getattr(torch, precision)
+    return AutoModelForCausalLM.from_pretrained(MODEL, dtype=dtype, attn_implementation=attention)
 
 
 def _arguments(precision: str, rows_per_step: int, micro_batch: int, **more: Any) -> dict[str, Any]:
@@ -43,10 +44,10 @@ def _arguments(precision: str, rows_per_step: int, micro_batch: int, **more: Any
     } | more
 
 
-def _timed(kind: Any, precision: str, **options: Any) -> float:
+def _timed(kind: Any, model: Any, **options: Any) -> float:
     watch = _Stopwatch()
     trainer = kind(
-        _model(precision),
+        model,
         processing_class=AutoTokenizer.from_pretrained(MODEL),
         peft_config=LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"),
         callbacks=[watch],
@@ -57,7 +58,7 @@ def _timed(kind: Any, precision: str, **options: Any) -> float:
     return watch.seconds
 
 
-def supervised(work: Work, precision: str, **setting: Any) -> tuple[float, None]:
+def supervised(work: Work, precision: str, attention: str, **setting: Any) -> tuple[float, None]:
     rows = [example for record in work.rows for example in record]
     # Sorted over all the steps, which is the least padding that length grouping could reach.
     rows.sort(key=lambda example: len(example.ids))
@@ -69,7 +70,9 @@ def supervised(work: Work, precision: str, **setting: Any) -> tuple[float, None]
         completion_only_loss=True,
         train_sampling_strategy="sequential",
     )
-    return _timed(SFTTrainer, precision, args=args, train_dataset=Dataset.from_list(data)), None
+    return _timed(
+        SFTTrainer, _model(precision, attention), args=args, train_dataset=Dataset.from_list(data)
+    ), None
 
 
 class _OnTheSameTokens(DPOTrainer):
@@ -77,7 +80,7 @@ class _OnTheSameTokens(DPOTrainer):
         return dataset
 
 
-def preference(work: Work, precision: str, **setting: Any) -> tuple[float, None]:
+def preference(work: Work, precision: str, attention: str, **setting: Any) -> tuple[float, None]:
     """Its reference pass is inside the step. Ours comes before the steps, and is counted."""
     pairs = sorted(work.rows, key=lambda pair: max(len(example.ids) for example in pair))
     data = [
@@ -94,11 +97,14 @@ def preference(work: Work, precision: str, **setting: Any) -> tuple[float, None]
         train_sampling_strategy="sequential",
     )
     return _timed(
-        _OnTheSameTokens, precision, args=args, train_dataset=Dataset.from_list(data)
+        _OnTheSameTokens,
+        _model(precision, attention),
+        args=args,
+        train_dataset=Dataset.from_list(data),
     ), None
 
 
-def reinforcement(work: Work, precision: str, **setting: Any) -> tuple[float, None]:
+def reinforcement(work: Work, precision: str, attention: str, **setting: Any) -> tuple[float, None]:
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     data = [{"prompt": tokenizer.decode(e.ids[~e.trained])} for (e,) in work.rows]
     rows = min(BATCH_SIZE, GROUP_SIZE * len(data))
@@ -113,11 +119,13 @@ def reinforcement(work: Work, precision: str, **setting: Any) -> tuple[float, No
         return [float(text == "yes") for text in completions]
 
     options = {"train_dataset": Dataset.from_list(data), "reward_funcs": exact_match}
-    return _timed(RLOOTrainer, precision, args=args, **options), None
+    return _timed(RLOOTrainer, _model(precision, attention), args=args, **options), None
 
 
-def answers(work: Work, precision: str, batch_size: int) -> tuple[float, list[list[int]]]:
-    model, stops = _model(precision), work.stop_ids
+def answers(
+    work: Work, precision: str, attention: str, batch_size: int
+) -> tuple[float, list[list[int]]]:
+    model, stops = _model(precision, attention), work.stop_ids
     prompts = [example.ids[~example.trained].tolist() for (example,) in work.rows]
     order = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
     found: list[list[int]] = [[] for _ in prompts]

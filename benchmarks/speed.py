@@ -8,6 +8,7 @@ import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -63,17 +64,21 @@ def _process() -> ProcessPoolExecutor:
 
 
 def _fastest_setting(race: Race, work: Work, precision: str) -> dict[str, Any]:
+    """First the kind of attention, and with it the rest."""
     with _process() as peer:
 
-        def seconds(setting: dict[str, Any], records: int = race.trial) -> float:
+        @cache
+        def seconds(attention: str, place: int, records: int = race.trial) -> float:
+            setting = race.settings[place] | {"attention": attention}
             call = (_call, "peers", race.task, work.part(0, records), precision, setting)
-            return peer.submit(*call).result()[0]
+            taken = peer.submit(*call).result()[0]
+            print(f"  the peer on {records} with {setting}: {taken:.1f} s", flush=True)
+            return taken
 
-        seconds(race.settings[0], 1)  # A warm-up.
-        times = [seconds(setting) for setting in race.settings]
-    for setting, taken in zip(race.settings, times, strict=True):
-        print(f"  the peer with {setting}: {taken:.1f} s", flush=True)
-    return race.settings[times.index(min(times))]
+        seconds("sdpa", 0, 1)  # A warm-up.
+        attention = min(("sdpa", "eager"), key=lambda kind: seconds(kind, 1))
+        best = min(range(len(race.settings)), key=lambda place: seconds(attention, place))
+    return race.settings[best] | {"attention": attention}
 
 
 def run_race(race: Race, precision: str, rounds: int | None) -> dict[str, Any]:
@@ -123,13 +128,15 @@ def _operations(work: Work) -> float:
 
 
 def product_rate(precision: str) -> float:
-    """Operations a second in the best of ten large square products."""
+    """Operations a second in the best of ten large square products, by the fastest library."""
     import torch
+
+    from trunktune.models.products import linear
 
     matrix, times = torch.randn(2048, 2048).to(getattr(torch, precision)), []
     for _ in range(10):
         start = time.perf_counter()
-        matrix @ matrix
+        linear(matrix, matrix, None)
         times.append(time.perf_counter() - start)
     return 2 * 2048**3 / min(times)
 

@@ -82,4 +82,5 @@ def _enter(folder, environment, input, output, errors):
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
+    sys.path[:0] = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
     sys.modules["torch"].set_num_threads(1)

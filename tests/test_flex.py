@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from torch.nn.attention.flex_attention import create_block_mask
 
 from tiny import gradient, related_examples, relative_error, row_loss, tiny_model, with_trees
-from trunktune.tree.attention import SegmentLayout
 from trunktune.tree.flex import FlexLayout, FusedLayout
 from trunktune.tree.logprobs import node_logits
 from trunktune.tree.merge import TokenTree
+from trunktune.tree.segments import SegmentLayout
 
 CPU = torch.device("cpu")
 

@@ -61,7 +61,8 @@ class Conversation:
     group: str = ""
 
     def append(self, message: Message) -> None:
-        if message.role == "system" and self.messages == [message]:
+        said = [(own.role, own.content) for own in self.messages[:2]]
+        if message.role == "system" and said == [("system", message.content)]:
             return  # A record may have it both in a column and among its messages.
         message.parent = len(self.messages) - 1 if self.messages else None
         self.messages.append(message)

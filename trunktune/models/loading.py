@@ -10,7 +10,7 @@ from transformers.utils.logging import set_tqdm_hook
 
 from trunktune.config import BaseModelConfig
 from trunktune.errors import UserError
-from trunktune.models.hardware import choose_device, choose_dtype
+from trunktune.models.hardware import choose_device, choose_dtype, keep_freed_memory
 from trunktune.models.products import speed_up_linear_layers
 from trunktune.models.stored import is_adapter, with_weights
 from trunktune.tree.probe import enable_trees
@@ -47,7 +47,9 @@ def load_base(config: BaseModelConfig, dtype: torch.dtype | None = None) -> PreT
         if hasattr(module, "support_avx512bf16_for_cpu"):
             # Else one pass in eval mode repacks 4-bit weights, and spoils gradients and merges.
             module.support_avx512bf16_for_cpu = False
-    speed_up_linear_layers(model)
+    if device.type == "cpu":
+        speed_up_linear_layers(model)
+        keep_freed_memory()
     return model
 
 

@@ -25,7 +25,7 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 def speed_up_linear_layers(model: nn.Module) -> None:
     for layer in model.modules():
-        if type(layer) is nn.Linear and layer.weight.is_cpu:
+        if type(layer) is nn.Linear:
             layer.forward = MethodType(_forward, layer)  # type: ignore[method-assign]
 
 

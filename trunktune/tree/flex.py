@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
-from trunktune.tree.attention import Layer, SegmentLayout
+from trunktune.tree.attention import Layer
 from trunktune.tree.merge import Example, TokenTree
+from trunktune.tree.segments import SegmentLayout
 
 logger = logging.getLogger(__name__)
 

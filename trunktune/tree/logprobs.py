@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from trunktune.tree.attention import Layout, SegmentLayout, takes_trees
+from trunktune.tree.attention import Layout, takes_trees
 from trunktune.tree.budget import Budget
 from trunktune.tree.flex import FusedLayout
 from trunktune.tree.merge import Example, Indices, TokenTree
+from trunktune.tree.segments import SegmentLayout
 
 
 def token_logprobs(model: nn.Module, tree: TokenTree) -> Tensor:

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from trunktune.tree.attention import TREE_ATTENTION, Layer, SegmentLayout, takes_trees
+from trunktune.tree.attention import TREE_ATTENTION, Layer, takes_trees
 from trunktune.tree.logprobs import node_logits, token_logprobs
 from trunktune.tree.merge import Example, TokenTree
+from trunktune.tree.segments import SegmentLayout
 
 logger = logging.getLogger(__name__)
 
