@@ -30,6 +30,7 @@ from trunktune.training.dpo import Preference
 from trunktune.training.rlhf import Prompt, Reinforcement
 from trunktune.training.sft import Supervised
 from trunktune.training.trainer import TreeTrainer, training_arguments
+from trunktune.tree.budget import Budget
 from trunktune.tree.generation import Decoding, generate
 from trunktune.tree.probe import enable_trees
 
@@ -44,12 +45,16 @@ def _trainable(precision: str) -> Any:
     return add_lora(model, r=16, lora_alpha=32)
 
 
+def _budget(model: Any, work: Work) -> Budget:
+    return Memory(model).budget(longest=max(len(e.ids) for row in work.rows for e in row))
+
+
 def _train(model: Any, objective: Any, work: Work, batch_size: int = BATCH_SIZE) -> float:
     steps = -(-len(work.records) // batch_size)
     settings = {"output_dir": scratch_folder(), "max_steps": steps, "learning_rate": 1e-4}
     args = training_arguments(torch.device("cpu"), model.dtype, **settings)
     trainer = TreeTrainer(
-        model, args, objective, work.records, [], batch_size, Memory(model).budget()
+        model, args, objective, work.records, [], batch_size, _budget(model, work)
     )
     start = time.perf_counter()
     trainer.begin()
@@ -64,7 +69,7 @@ def supervised(work: Work, precision: str) -> tuple[float, None]:
 
 def preference(work: Work, precision: str) -> tuple[float, None]:
     model = _trainable(precision)
-    return _train(model, Preference(DpoSettings(), Memory(model).budget(), False), work), None
+    return _train(model, Preference(DpoSettings(), _budget(model, work), False), work), None
 
 
 def reinforcement(work: Work, precision: str) -> tuple[float, None]:
@@ -78,7 +83,7 @@ def reinforcement(work: Work, precision: str) -> tuple[float, None]:
     )
     objective = Reinforcement(
         RlhfSettings(group_size=GROUP_SIZE, max_new_tokens=NEW_TOKENS),
-        Memory(model).budget(),
+        _budget(model, work),
         Prompter(Encoder(ChatTokenizer(work.tokenizer), EncodingConfig())),
         Rewarder(rewarding, model.device),
     )

@@ -1,5 +1,6 @@
 """TRL's and transformers' side, and the settings among which their fastest is sought."""
 
+import gc
 import time
 from typing import Any
 
@@ -11,6 +12,7 @@ from trl import DPOConfig, DPOTrainer, RLOOConfig, RLOOTrainer, SFTConfig, SFTTr
 
 from benchmarks.works import BATCH_SIZE, GROUP_SIZE, MODEL, NEW_TOKENS, Work
 from trunktune.folders import scratch_folder
+from trunktune.models.hardware import keep_freed_memory
 
 
 class _Stopwatch(TrainerCallback):
@@ -24,6 +26,9 @@ class _Stopwatch(TrainerCallback):
 
 
 def _model(precision: str, attention: str) -> Any:
+    # The peer gets the same care of its memory as trunktune gives itself.
+    gc.collect()
+    keep_freed_memory()
     dtype = getattr(torch, precision)
     return AutoModelForCausalLM.from_pretrained(MODEL, dtype=dtype, attn_implementation=attention)
 

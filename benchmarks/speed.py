@@ -40,7 +40,7 @@ def _settings(*micro_batches: int, packed: tuple[int, ...] = ()) -> list[dict[st
 
 
 RACES = {
-    "viggo": Race("viggo", "supervised", 16, 8, 3, 4.5, _settings(1, 2, 4, 8, packed=(2, 4))),
+    "viggo": Race("viggo", "supervised", 16, 8, 3, 4.5, _settings(1, 2, 4, 8, packed=(2,))),
     "chained": Race("chained", "supervised", 4, 1, 3, 1.6, _settings(1, 2, packed=(2,))),
     "grammar": Race("grammar", "supervised", 32, 16, 3, 1.2, _settings(4, 8, 16, packed=(8, 16))),
     "answers": Race("viggo", "answers", 256, 64, 1, 2.5, [{"batch_size": n} for n in (32, 64)]),

@@ -16,7 +16,7 @@ from trunktune.tree.attention import takes_trees
 from trunktune.tree.budget import Budget
 
 # Larger passes gain little speed, as the matrix products are already at their full rate.
-MOST_TOKENS = {"cpu": 2048, "mps": 4096, "cuda": 32_768}
+MOST_TOKENS = {"cpu": 1024, "mps": 4096, "cuda": 32_768}
 BYTES_PER_LOGIT = 10  # The logits, their float32 log-softmax, and the gradient.
 
 
@@ -65,12 +65,13 @@ class Memory:
 
     model: PreTrainedModel
 
-    def budget(self, checkpointing: bool = False) -> Budget:
+    def budget(self, checkpointing: bool = False, longest: int = 0) -> Budget:
+        """Where examples are long, a pass needs room for two of them to share anything."""
         most = MOST_TOKENS[self.model.device.type]
         logits = BYTES_PER_LOGIT * self.model.config.get_text_config().vocab_size
         return Budget(
-            tokens=min(most, self._tokens_that_fit(checkpointing)),
-            targets=min(most // 2, int(0.2 * self._free() / logits)),
+            tokens=min(max(most, 2 * longest), self._tokens_that_fit(checkpointing)),
+            targets=min(most, int(0.2 * self._free() / logits)),
             shares_prefixes=takes_trees(self.model),
         )
 
@@ -95,7 +96,7 @@ class Memory:
             config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
         )
         per_token = 2 * width * config.num_hidden_layers * self.model.dtype.itemsize
-        return min(16 * MOST_TOKENS[self.model.device.type], int(0.3 * self._free() / per_token))
+        return min(32 * MOST_TOKENS[self.model.device.type], int(0.3 * self._free() / per_token))
 
     def _free(self) -> int:
         device = self.model.device

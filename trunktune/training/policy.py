@@ -48,7 +48,7 @@ def budget_for(training: TrainingConfig, model: Any, longest: int) -> Budget:
         checkpointing = Memory(model).is_short_of(largest)
     if checkpointing:
         model.activation_checkpointing_enable({"use_reentrant": False})
-    budget = Memory(model).budget(checkpointing)
+    budget = Memory(model).budget(checkpointing, longest)
     if tokens := training.token_budget:
         return replace(budget, tokens=tokens, targets=min(tokens, budget.targets))
     return budget
