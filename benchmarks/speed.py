@@ -39,6 +39,7 @@ def _settings(*micro_batches: int, packed: tuple[int, ...] = ()) -> list[dict[st
     ]
 
 
+PRECISIONS = ["float32", "bfloat16"]
 RACES = {
     "viggo": Race("viggo", "supervised", 16, 8, 3, 4.5, _settings(1, 2, 4, 8, packed=(2,))),
     "chained": Race("chained", "supervised", 4, 1, 3, 1.6, _settings(1, 2, packed=(2,))),
@@ -149,12 +150,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("works", nargs="*", default=list(RACES), help=", ".join(RACES))
     parser.add_argument("--rounds", type=int)
+    parser.add_argument("--precision", choices=PRECISIONS, help="Otherwise all that the CPU has.")
     parser.add_argument("--json", type=Path, help="Add the figures to this file.")
     options = parser.parse_args()
     quiet_libraries()
     from trunktune.models.hardware import cpu_has_bfloat16
 
-    for precision in ["float32", "bfloat16"][: 1 + cpu_has_bfloat16()]:
+    native = PRECISIONS[: 1 + cpu_has_bfloat16()]
+    for precision in [options.precision] if options.precision else native:
         print(f"Matrix products in {precision}: {product_rate(precision) / 1e9:.0f} GFLOP/s")
         for name in options.works:
             print(f"{name}, {precision}", flush=True)
