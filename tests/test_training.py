@@ -78,6 +78,18 @@ def test_a_run_equals_plain_sgd_on_rows(base_model, uneven, token_budget):
     assert relative_error(*vectors) < 1e-5
 
 
+@pytest.mark.parametrize(("width", "rate"), [(32, 2e-3), (1152, 1e-3)])
+def test_the_default_learning_rate_falls_with_the_models_width(uneven, tmp_path, width, rate):
+    """Adam's first step moves a weight by the rate, and LoRA's second matrix starts at zero."""
+    tokenizer = tiny_tokenizer(template=CHATML, control=CHATML_TOKENS)
+    tiny_model(vocab_size=len(tokenizer), hidden_size=width).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    model, _ = trained(short_run(tmp_path, uneven, max_steps=1, learning_rate=None, arguments={}))
+    stored = load_file(model.weights / "adapter_model.safetensors")
+    moved = max(tensor.abs().max().item() for name, tensor in stored.items() if "lora_B" in name)
+    assert moved == pytest.approx(rate, rel=1e-3)
+
+
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
 @pytest.mark.filterwarnings("ignore:fan_in_fan_out")
 def test_fused_lora_equals_pefts(family):

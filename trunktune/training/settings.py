@@ -10,8 +10,9 @@ from trunktune.config import Config, TrainingConfig
 from trunktune.errors import UserError, suggestion
 
 DEFAULT_EPOCHS = 2
-LORA_LEARNING_RATE = 1e-3
-FULL_LEARNING_RATE = 5e-5
+LORA_LEARNING_RATE = 2e-3
+FULL_LEARNING_RATE = 2e-4
+MEASURED_WIDTH = 576  # The hidden size at which those two were chosen; see docs/results.md.
 ALIGNMENT_RATE_FACTOR = 0.1  # DPO and RLHF are meant to stay near the model that they start from.
 
 _SET_ELSEWHERE = {
@@ -83,15 +84,19 @@ def lora_settings(training: TrainingConfig) -> dict[str, Any] | None:
     }
 
 
+def learning_rate(training: TrainingConfig, width: int) -> float:
+    """Adam moves each weight by about the rate, so a wider layer's output moves further."""
+    rate = LORA_LEARNING_RATE if training.lora else FULL_LEARNING_RATE
+    if training.objective != "sft":
+        rate *= ALIGNMENT_RATE_FACTOR
+    return training.learning_rate or rate * min(1, MEASURED_WIDTH / width)
+
+
 def trainer_settings(training: TrainingConfig, records: int, validates: bool) -> dict[str, Any]:
     steps_per_epoch = math.ceil(records / training.batch_size)
     steps = training.max_steps or math.ceil((training.epochs or DEFAULT_EPOCHS) * steps_per_epoch)
-    default_rate = LORA_LEARNING_RATE if training.lora else FULL_LEARNING_RATE
-    if training.objective != "sft":
-        default_rate *= ALIGNMENT_RATE_FACTOR
     return {
         "max_steps": steps,
-        "learning_rate": training.learning_rate or default_rate,
         "warmup_steps": steps // 20,
         "eval_strategy": "steps" if validates else "no",
         "eval_steps": training.validation_steps or max(math.ceil(steps / 4), 10),

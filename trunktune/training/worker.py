@@ -23,7 +23,7 @@ from trunktune.training.dpo import Preference
 from trunktune.training.job import HISTORY, Job
 from trunktune.training.objective import Objective
 from trunktune.training.policy import budget_for, trainable_model
-from trunktune.training.settings import trainer_settings
+from trunktune.training.settings import learning_rate, trainer_settings
 from trunktune.training.sft import Supervised
 from trunktune.training.trainer import TreeTrainer, training_arguments
 from trunktune.tree.budget import Budget
@@ -54,6 +54,7 @@ def train(job: Job, notify: Callable[[], None] = lambda: None) -> None:
     longest = int(np.diff(records.example_starts).max())
     model = trainable_model(job, dtype, longest)
     budget = budget_for(training, model, longest)
+    args.learning_rate = learning_rate(training, model.config.get_text_config().hidden_size)
 
     is_first, workers = args.local_process_index == 0, args.world_size
     precision = str(dtype).removeprefix("torch.")
@@ -62,7 +63,8 @@ def train(job: Job, notify: Callable[[], None] = lambda: None) -> None:
     if is_first:
         logger.info(
             f"Training {args.max_steps} steps of {training.batch_size} records on {device.type} "
-            f"in {precision}{f', in {workers} processes' * (workers > 1)}."
+            f"in {precision}{f', in {workers} processes' * (workers > 1)}, "
+            f"at a learning rate of {args.learning_rate:.2g}."
             + f" Resuming after step {done}."
             * bool(done)
         )
