@@ -102,6 +102,20 @@ def test_nothing_is_overwritten_unasked_or_left_half_written(custom, tmp_path, m
     assert sorted(tmp_path.rglob("*")) == before
 
 
+@pytest.mark.parametrize(("scale", "ties"), [(1, 4), (2, 0)])
+def test_the_check_tells_a_tie_from_another_answer(custom, tmp_path, scale, ties):
+    """The first token of the vocabulary gets the logit of the stop token, or twice that."""
+    model, prompts, _ = custom
+    export(model, prompts, LINEAGE, tmp_path)
+    changed = AutoModelForCausalLM.from_pretrained(tmp_path)
+    stop = AutoTokenizer.from_pretrained(tmp_path).convert_tokens_to_ids("<|im_start|>")
+    changed.lm_head.weight.data[0] = scale * changed.lm_head.weight.data[stop]
+    changed.save_pretrained(tmp_path)
+    found = check.compare_with_evaluated(tmp_path, model.contender("float32"), prompts)
+    assert (found.same_answers, found.ties, found.agrees) == (0, ties, bool(ties))
+    assert ("at a tie" in found.sentence()) == bool(ties)
+
+
 @pytest.mark.parametrize(("quantization", "most_drift"), [("4bit", 1e-3), ("8bit", 0.2)])
 def test_qlora_is_trained_evaluated_and_exported(base_model, tmp_path, quantization, most_drift):
     """8-bit layers also round their inputs, which no set of merged weights can copy."""

@@ -6,6 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
@@ -17,7 +18,7 @@ from trunktune.models.loading import load_base
 from trunktune.models.stored import Contender, is_adapter
 from trunktune.prompts.encoding import EncodedChat
 from trunktune.tree.logprobs import token_logprobs
-from trunktune.tree.merge import Example, TokenTree
+from trunktune.tree.merge import Example, TokenTree, shared_length
 
 PROMPTS = 4
 NEW_TOKENS = 48
@@ -30,17 +31,19 @@ class Check:
     prompts: int
     same_prompts: int
     same_answers: int
+    ties: int
     drift: float
 
     @property
     def agrees(self) -> bool:
-        return self.prompts == self.same_prompts == self.same_answers
+        return self.prompts == self.same_prompts == self.same_answers + self.ties
 
     def sentence(self) -> str:
+        ties = f"; {self.ties} parted from it at a tie, within rounding" if self.ties else ""
         return (
             f"Reloaded with plain transformers and tried on {self.prompts} prompts: "
             f"{self.same_prompts} had the evaluated model's prompt tokens and {self.same_answers} "
-            f"its answer. Log-probabilities differ by at most {self.drift:.1e}."
+            f"its answer{ties}. Log-probabilities differ by at most {self.drift:.1e}."
         )
 
 
@@ -60,7 +63,8 @@ def compare_with_evaluated(folder: Path, contender: Contender, prompts: Prompts)
     probes = list(islice(_probes(Answerer(contender), prompts), PROMPTS))
     tokenizer, model = AutoTokenizer.from_pretrained(folder), _plain_model(folder, contender)
     settings = GenerationConfig.from_pretrained(folder, max_new_tokens=NEW_TOKENS)
-    same_prompts, same_answers, drift = 0, 0, 0.0
+    settings.update(output_logits=True, return_dict_in_generate=True)
+    same_prompts, same_answers, ties, drift = 0, 0, 0, 0.0
     for probe in probes:
         prompt = probe.prompt
         if probe.messages:
@@ -72,10 +76,19 @@ def compare_with_evaluated(folder: Path, contender: Contender, prompts: Prompts)
             input_ids=ids, attention_mask=torch.ones_like(ids), generation_config=settings
         )
         same_prompts += prompt == probe.prompt
-        same_answers += output[0, len(prompt) :].tolist()[: len(probe.answer)] == probe.answer
+        answer = output.sequences[0, len(prompt) :].numpy(force=True)
+        shared = shared_length(answer, np.array(probe.answer))
+        same_answers += shared == len(probe.answer)
+        if shared < min(len(answer), len(probe.answer)):
+            ties += _is_tie(output.logits[shared][0], probe.answer[shared], model.dtype)
         logprobs = token_logprobs(model, TokenTree.merge([Example.of(prompt, probe.answer)]))
         drift = max(drift, float((logprobs - probe.logprobs).abs().max()))
-    return Check(len(probes), same_prompts, same_answers, drift)
+    return Check(len(probes), same_prompts, same_answers, ties, drift)
+
+
+def _is_tie(logits: torch.Tensor, token: int, dtype: torch.dtype) -> bool:
+    """A 16-bit logit is coarse, so two sound kernels can rank a close pair of tokens either way."""
+    return bool(logits.max() - logits[token] <= torch.finfo(dtype).eps * logits.max().abs())
 
 
 def _probes(answerer: Answerer, prompts: Prompts) -> Iterator[_Probe]:
