@@ -13,6 +13,7 @@ from trunktune.tree.budget import Budget
 from trunktune.tree.flex import FusedLayout
 from trunktune.tree.merge import Example, Indices, TokenTree
 from trunktune.tree.segments import SegmentLayout
+from trunktune.tree.shapes import rounded, rounded_tree
 
 
 def token_logprobs(model: nn.Module, tree: TokenTree) -> Tensor:
@@ -20,6 +21,8 @@ def token_logprobs(model: nn.Module, tree: TokenTree) -> Tensor:
     device = device_of(model)
     if takes_trees(model):
         nodes, rows = np.unique(tree.target_nodes, return_inverse=True)
+        if device.type == "cpu":
+            tree, nodes = rounded_tree(tree), rounded(nodes)
         logits = node_logits(model, tree, nodes, layout_for(tree, device))
     else:
         logits, rows = _padded_logits(model, tree, device)

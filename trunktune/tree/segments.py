@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from trunktune.tree.attention import Layer
 from trunktune.tree.merge import TokenTree
+from trunktune.tree.shapes import rounded, shortfall
 
 # Short segments waste calls, and long ones waste products on masked pairs.
 SHORTEST_SEGMENT = 48
@@ -26,7 +27,11 @@ class _Segment:
     mask: Tensor
 
     def own(self, queries: Tensor) -> Tensor:
-        return queries[:, self.nodes].flatten(1, 2).contiguous()
+        own = queries[:, self.nodes]
+        return functional.pad(own, (0, 0, 0, 0, 0, shortfall(own.shape[1]))).flatten(1, 2)
+
+    def unpadded(self, rows: Tensor) -> Tensor:
+        return rows.unflatten(1, (len(self.mask), -1))[:, : self.nodes.stop - self.nodes.start]
 
     def seen(self, keys: Tensor) -> Tensor:
         return keys.index_select(1, self.key_nodes)
@@ -67,8 +72,11 @@ class SegmentLayout:
         sees = (keys <= rows) & (rows < ends[keys])
         if window is not None:
             sees &= depths[rows] - depths[keys] < window
+        sees = np.pad(sees, [(0, 0), (0, shortfall(len(keys)))])
+        # A spare query sees everything, as a row that sees nothing has no softmax.
+        sees = np.pad(sees, [(0, shortfall(len(rows))), (0, 0)], constant_values=True)
         mask = torch.from_numpy(np.where(sees, np.float32(0), np.float32("-inf")))
-        key_nodes = torch.from_numpy(keys).to(self.device)
+        key_nodes = torch.from_numpy(rounded(keys)).to(self.device)
         return _Segment(slice(start, end), key_nodes, mask.to(self.device, dtype))
 
 
@@ -87,8 +95,11 @@ def _segment_edges(tree: TokenTree) -> list[int]:
 def _attend(
     queries: Tensor, keys: Tensor, values: Tensor, segments: list[_Segment], layer: Layer
 ) -> Tensor:
-    outputs = [s.weights(s.own(queries), s.seen(keys), layer) @ s.seen(values) for s in segments]
-    return torch.cat(outputs, 1).unflatten(1, queries.shape[1:3])
+    outputs = [
+        s.unpadded(s.weights(s.own(queries), s.seen(keys), layer) @ s.seen(values))
+        for s in segments
+    ]
+    return torch.cat(outputs, 1)
 
 
 class _Attention(torch.autograd.Function):
@@ -114,7 +125,7 @@ class _Attention(torch.autograd.Function):
             weights = segment.weights(own, seen, ctx.layer)
             grad_weights = grad @ segment.seen(values).mT
             grad_scores = torch._softmax_backward_data(grad_weights, weights, -1, weights.dtype)
-            grad_queries.append(grad_scores @ seen)
+            grad_queries.append(segment.unpadded(grad_scores @ seen))
             grad_keys.index_add_(1, segment.key_nodes, (grad_scores.mT @ own).float())
             grad_values.index_add_(1, segment.key_nodes, (weights.mT @ grad).float())
-        return torch.cat(grad_queries, 1).view(queries.shape), grad_keys, grad_values, None, None
+        return torch.cat(grad_queries, 1), grad_keys, grad_values, None, None

@@ -1,0 +1,34 @@
+"""Round sizes up, so that a CPU meets few shapes.
+
+oneDNN compiles and caches a kernel for each shape of product. With new shapes in every step, the
+compiling and the fragments that it leaves on the heap slow a long run by a quarter.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from trunktune.tree.merge import Indices, TokenTree
+
+ROUND_TO = 16
+
+
+def shortfall(size: int) -> int:
+    return -size % ROUND_TO
+
+
+def rounded(indices: Indices) -> Indices:
+    """The same indices, then zeros."""
+    return np.pad(indices, (0, shortfall(len(indices))))
+
+
+def rounded_tree(tree: TokenTree) -> TokenTree:
+    """The same tree, then lone nodes that no other node sees."""
+    size = len(tree.tokens)
+    own_ends = size + 1 + np.arange(shortfall(size))
+    return replace(
+        tree,
+        tokens=rounded(tree.tokens),
+        depths=rounded(tree.depths),
+        subtree_end=np.concatenate([tree.subtree_end, own_ends]),
+    )
