@@ -1,7 +1,7 @@
 """Round sizes up, so that a CPU meets few shapes.
 
-oneDNN compiles and caches a kernel for each shape of product. With new shapes in every step, the
-compiling and the fragments that it leaves on the heap slow a long run by a quarter.
+oneDNN compiles and caches a kernel for each shape of product. New shapes in every step cost the
+time to compile them, and memory, and leave fragments on the heap that slow every allocation.
 """
 
 from dataclasses import replace
