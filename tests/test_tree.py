@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tiny import (
     ROW_MODELS,
@@ -49,6 +50,29 @@ def test_loss_and_gradients_equal_plain_rows(family, checkpointing):
 def test_a_branch_longer_than_a_segment(family):
     plain = tiny_model(family)
     assert_equals_rows(with_trees(plain), plain, related_examples(count=3, prefix=300, longest=300))
+
+
+class ProductShapes(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if operation in (torch.ops.aten.mm.default, torch.ops.aten.bmm.default):
+            self.seen.add(tuple(matrix.shape for matrix in args))
+        return operation(*args, **kwargs or {})
+
+
+def test_trees_of_about_one_size_need_the_same_kernels():
+    model = with_trees(tiny_model("llama"))
+
+    def shapes(answer_length):
+        tree = TokenTree.merge([Example.of([3] * 17, [4] * answer_length)])
+        with ProductShapes() as products:
+            token_logprobs(model, tree).sum().backward()
+        return products.seen
+
+    assert shapes(18) == shapes(23) == shapes(32) != shapes(33)
 
 
 @st.composite
