@@ -3,7 +3,7 @@ model: {name: viggo}
 
 parameters:
   base_model:
-    id: HuggingFaceTB/SmolLM2-135M-Instruct
+    id: HuggingFaceTB/SmolLM2-360M
   data:
     source: ../samples/games
   prompt:
@@ -12,12 +12,8 @@ parameters:
     output: "{meaning_representation}"
     max_length: 256
   training:
-    epochs: 2.5
-    batch_size: 16
-    learning_rate: 3e-4
-    lora: null
-    token_budget: 2048   # a step in one pass
-    validation_records: 256
+    epochs: 1.4
+    learning_rate: 2e-3
   evaluation:
     metrics: [exact_match, rouge2]
     max_new_tokens: 128
