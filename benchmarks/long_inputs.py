@@ -2,6 +2,7 @@
 
 import argparse
 import resource
+from multiprocessing import get_context
 
 import numpy as np
 from transformers import LlamaConfig, LlamaForCausalLM
@@ -29,6 +30,14 @@ def main() -> None:
     parser.add_argument("--answer", type=int, default=8000)
     parser.add_argument("--prompt", type=int, default=24_000)
     options = parser.parse_args()
+    # A process each, as the peak never falls.
+    for work in ("answering", "training"):
+        process = get_context("spawn").Process(target=_measure, args=(work, options))
+        process.start()
+        process.join()
+
+
+def _measure(work: str, options: argparse.Namespace) -> None:
     claim_process()
     keep_freed_memory()
     enable_trees(model := LlamaForCausalLM(LlamaConfig(vocab_size=VOCABULARY, **SHAPE)))
@@ -40,11 +49,13 @@ def main() -> None:
 
     train(8)
     before = _peak()
-    decoding = Decoding([0], 4, pass_tokens=Memory(model).budget().tokens)
-    generate(model.eval(), [ids[: options.prompt].astype(np.int32)], decoding)
-    print(f"Answering a prompt of {options.prompt:,} tokens adds {_peak() - before:.2f} GB")
-    train(options.answer)
-    print(f"Training an answer of {options.answer:,} tokens adds {_peak() - before:.2f} GB")
+    if work == "answering":
+        decoding = Decoding([0], 4, pass_tokens=Memory(model).budget().tokens)
+        generate(model.eval(), [ids[: options.prompt].astype(np.int32)], decoding)
+        print(f"Answering a prompt of {options.prompt:,} tokens adds {_peak() - before:.2f} GB")
+    else:
+        train(options.answer)
+        print(f"Training an answer of {options.answer:,} tokens adds {_peak() - before:.2f} GB")
 
 
 if __name__ == "__main__":

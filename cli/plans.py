@@ -9,6 +9,7 @@ from datetime import timedelta
 from cli.starting import resolve
 from cli.store import open_store
 from cli.terminal import console, reserved_stdout, say, table
+from trunktune.api import check_resolved, check_settings
 from trunktune.config_file import ConfigFile
 from trunktune.planning.plan import Plan, plan
 from trunktune.process import claim_process
@@ -35,6 +36,7 @@ def show(file: ConfigFile, as_json: bool) -> None:
 
 
 def _planned(file: ConfigFile) -> Plan:
+    check_settings(file.parameters)
     claim_process()
     open_store()
     from zenml_glue.registry import in_service
@@ -42,6 +44,7 @@ def _planned(file: ConfigFile) -> Plan:
     from zenml_glue.uploads import share_credentials
 
     config, start = resolve(file)
+    check_resolved(config, start.model if start else None)
     share_credentials(source.source for source in config.data.sources)
     staged = in_service(file.model_name, config.promotion.stage if config.promotion else None)
     versions = bool(staged.version) + bool(staged.production)

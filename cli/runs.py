@@ -14,14 +14,13 @@ from cli.starting import resolve
 from cli.store import open_store, stored_version
 from cli.terminal import check_writable, say
 from cli.versions import show_differences
+from trunktune.api import check_resolved, check_settings
 from trunktune.config_file import ConfigFile
 from trunktune.data.splits import FEWEST_CONVERSATIONS
 from trunktune.errors import UserError
 from trunktune.files import scratch_folder
 from trunktune.metrics.functions import load_function
 from trunktune.reports.overview import Outcome
-from trunktune.stages.resolving import check_installed
-from trunktune.training.magnitudes import check_magnitudes
 
 GATE_FAILED = 3
 
@@ -41,15 +40,11 @@ def prepared_training(
 
     With `trial`, the settings that a sweep tries, it is a trial's run.
     """
-    check_installed(file.parameters)
-    check_magnitudes(file.parameters.training)
-    if file.parameters.training.has_library_options:
-        from trunktune.training.options import check_options
-
-        check_options(file.parameters.training)
+    check_settings(file.parameters)
     _check_options(file)
     from pipelines.training import training_pipeline
     from pipelines.trial import trial_pipeline
+    from trunktune.export.destination import check_writable_folder
     from zenml_glue.destinations import check_export_to
     from zenml_glue.run_options import options_for_a_trial
     from zenml_glue.stack import is_remote, reachable
@@ -59,12 +54,9 @@ def prepared_training(
         say(f"A verdict needs evaluation.max_examples of {FEWEST_CONVERSATIONS} or more.", "yellow")
     if destination := config.promotion and config.promotion.export_to:
         check_export_to(destination, file.parameters)
-    if config.training.has_library_options:
-        from trunktune.training.rehearsal import rehearse
-
-        rehearse(
-            config.base_model, config.training, start.model if start else None, is_remote(file)
-        )
+        if not is_remote(file):
+            check_writable_folder(destination)
+    check_resolved(config, start.model if start else None, is_remote(file))
     config, start_id = reachable(file, config), start and start.stored().id
     changes |= options_for_a_trial(file, trial) if trial else {}
     kind = trial_pipeline if trial else training_pipeline
@@ -116,6 +108,8 @@ def evaluate(
     examinee = Examinee.of(version).model_dump(mode="json")
     run = pipeline(config.model_dump(), examinee, is_new, outcome.against)
     finished = _finish(run, summary, version, outcome)
+    if gate and finished.verdict() is None:
+        raise UserError(f"--gate needs a finished run, and {run.name} is {run.status}.")
     if gate and not all(check["passed"] for check in finished.verdict()["checks"]):
         sys.exit(GATE_FAILED)
 

@@ -32,9 +32,8 @@ class _Terminal(logging.Handler):
 def open_store() -> Any:
     """ZenML's client. A second handler would print each log line twice, hence the cache."""
     from zenml.client import Client
-    from zenml.utils.source_utils import set_custom_source_root
 
-    from zenml_glue.private import ZenMLConsoleHandler, never_activate
+    from zenml_glue.private import ZenMLConsoleHandler, never_activate, set_custom_source_root
     from zenml_glue.registry import local_lock
 
     if "ZENML_LOGGING_VERBOSITY" not in os.environ:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from zenml.exceptions import RunInterruptedException, RunStoppedException
-
 from cli import runs
 from cli.terminal import check_writable, console, say, table
 from trunktune.config_file import ConfigFile
@@ -51,6 +49,8 @@ def sweep(reopen: Reopen, tries: Sequence[str], summary: Path | None) -> None:
 
 
 def _attempt(reopen: Reopen, trial: Trial, share: float) -> None:
+    from zenml.exceptions import RunInterruptedException, RunStoppedException
+
     settings = as_settings(trial.changes)
     file = reopen(settings)
     if share < 1:

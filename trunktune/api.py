@@ -16,8 +16,9 @@ from trunktune.errors import UserError
 from trunktune.models.starting import open_start
 from trunktune.models.stored import TunedModel
 from trunktune.parameters import Config
-from trunktune.stages.resolving import check_installed, inherit, pin_revisions
+from trunktune.stages.resolving import check_installed, check_shardable, inherit, pin_revisions
 from trunktune.training.magnitudes import check_magnitudes
+from trunktune.training.settings import NO_VALIDATION
 
 if TYPE_CHECKING:
     from trunktune.serving import Model
@@ -53,12 +54,7 @@ def prepare(config: Config) -> Prepared:
     """Read, split and tokenize the config's data. The result lasts as long as the process."""
     from trunktune.stages import tokens
 
-    check_installed(config)
-    check_magnitudes(config.training)
-    if config.training.has_library_options:
-        from trunktune.training.options import check_options
-
-        check_options(config.training)
+    check_settings(config)
     start = None
     if wanted := config.training.start_from:
         if not Path(wanted).is_dir():
@@ -66,10 +62,7 @@ def prepare(config: Config) -> Prepared:
         start = open_start(Path(wanted))
         config = inherit(config, start, Path(wanted).name)
     config = pin_revisions(config)
-    if config.training.has_library_options:
-        from trunktune.training.rehearsal import rehearse
-
-        rehearse(config.base_model, config.training, start)
+    check_resolved(config, start)
     return tokens.prepare(config, start=start)
 
 
@@ -112,3 +105,25 @@ def evaluate(model: Model, data: Prepared) -> Evaluation:
         constant_scores=scores.get("constant", {}),
         rival_scores={name: scores.get(name, {}) for name in data.config.evaluation.rivals},
     )
+
+
+def check_settings(config: Config) -> None:
+    """What the config alone shows. The commands ask too; it is not public."""
+    training = config.training
+    check_installed(config)
+    check_magnitudes(training)
+    if (training.keep_best or training.patience) and not training.validation_records:
+        raise UserError(NO_VALIDATION)
+    if training.has_library_options:
+        from trunktune.training.options import check_options
+
+        check_options(training)
+
+
+def check_resolved(config: Config, start: TunedModel | None, is_remote: bool = False) -> None:
+    """What shows once the config's models are found. It is not public either."""
+    check_shardable(config, start)
+    if config.training.has_library_options:
+        from trunktune.training.rehearsal import rehearse
+
+        rehearse(config.base_model, config.training, start, is_remote)

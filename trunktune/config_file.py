@@ -25,6 +25,8 @@ _TEXT_KEYS = {
     "base_model.revision",
     "evaluation.judge.criteria",
 }
+# YAML would read `010` as 8, `1.10` as 1.1, `12:30` as 750 and `no` as false.
+_KEPT_AS_TYPED = ("labels", "revision")
 _SECRET_IN_URL = re.compile(
     r"://[^/@]*:[^/@]*@|[?&][\w-]*(sig|signature|token|key)=", re.IGNORECASE
 )
@@ -63,10 +65,18 @@ class ConfigFile:
         return str(model.get("name", self.path.stem) if isinstance(model, dict) else self.path.stem)
 
 
+def _keep_as_typed(node: yaml.Node) -> None:
+    for own in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+        if own.tag.endswith((":int", ":float", ":bool")):
+            own.tag = "tag:yaml.org,2002:str"
+
+
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
+            if key.value in _KEPT_AS_TYPED:
+                _keep_as_typed(value)
             if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(
                     None, None, f"'{key.value}' is set twice", key.start_mark
@@ -115,7 +125,8 @@ def parse_parameters(
             raise UserError(f"--set {change}: write KEY=VALUE, as in training.max_steps=10.")
         key = key.strip().removeprefix("parameters.")
         is_text = key in _TEXT_KEYS and text != "null" and not text.startswith('"')
-        _assign(parameters, key, text if is_text else _parse(text, f"--set {key}"))
+        as_typed = key.rpartition(".")[2] in _KEPT_AS_TYPED
+        _assign(parameters, key, text if is_text else _parse(text, f"--set {key}", as_typed))
     if data is not None:
         _assign(parameters, "data.source", data)
     try:
@@ -141,9 +152,12 @@ def explain(error: ValidationError) -> Iterator[str]:
         yield f"{place}: {message}" if place else message
 
 
-def _parse(text: str, name: str) -> Any:
+def _parse(text: str, name: str, as_typed: bool = False) -> Any:
     try:
-        document = yaml.load(text, _Loader)
+        loader = _Loader(text)
+        if (node := loader.get_single_node()) and as_typed:
+            _keep_as_typed(node)
+        document = node and loader.construct_document(node)
     except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{name} is not valid YAML: {error}") from None
     values = [document]
@@ -188,7 +202,9 @@ def anchored(value: Any, folder: Path, key: str = "") -> Any:
         return _schema_in(folder / Path(value).expanduser())
     if key not in _NAMES_A_PLACE:
         return value
-    path = (folder / Path(value).expanduser()).resolve()
+    path = folder / Path(value).expanduser()
+    # A link's own name tells the kind of file: caches and DVC keep the target under a hash.
+    path = path.parent.resolve() / path.name if path.is_file() else path.resolve()
     return str(path) if _NAMES_A_PLACE[key](value, path) else value
 
 

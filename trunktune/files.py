@@ -1,22 +1,19 @@
-"""Scratch folders, JSON Lines, CSV and hashes of files."""
+"""Scratch folders, JSON Lines and hashes of files."""
 
 import atexit
-import csv
 import errno
 import hashlib
 import json
 import os
-import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
-_NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 
 
 def json_line(value: Any) -> bytes:
@@ -61,19 +58,3 @@ def digest(path: Path, pattern: str = "**/*") -> str:
                 total.update(file.relative_to(path).as_posix().encode())
                 total.update(hashlib.file_digest(stream, "sha256").digest())
     return total.hexdigest()
-
-
-def inert(cell: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running a cell as a formula. A number needs none."""
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula and not _NUMBER.fullmatch(cell) else cell
-
-
-def write_sheet(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
-    """A CSV for spreadsheets."""
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        for number, row in enumerate(rows):
-            if number == 0:
-                writer.writerow(row)
-            writer.writerow(map(inert, row.values()))

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,12 +17,13 @@ from pyarrow import parquet
 
 from trunktune.data.cells import as_text
 from trunktune.errors import UserError
-from trunktune.files import inert, json_line
+from trunktune.files import json_line
 
 Row = Mapping[str, Any]
 
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CHARACTERS = 1_048_575, 16_384, 32_767
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
+_NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 _TYPES = {bool: pyarrow.bool_(), int: pyarrow.int64(), float: pyarrow.float64()}
 
 
@@ -93,7 +94,7 @@ class Delimited(Sheet):
         writer = csv.writer(self._text, delimiter=self.separator, quoting=csv.QUOTE_ALL)
         for row in rows:
             cells = [as_text(row.get(column)) for column in self.columns]
-            safe = list(map(inert, cells))
+            safe = list(map(_inert, cells))
             self.changed += sum(map(str.__ne__, cells, safe))
             writer.writerow(safe)
         self._text.flush()
@@ -167,6 +168,8 @@ _SHEETS: dict[str, type[Sheet]] = {
 
 
 def check_fits(path: Path, shape: Shape) -> None:
+    if path.suffix.lower() == ".gz":
+        raise UserError(f"{path.name} would not be compressed. Write {path.stem}, and gzip that.")
     limits = {
         "rows": (shape.rows, EXCEL_ROWS),
         "columns": (len(shape.types), EXCEL_COLUMNS),
@@ -188,3 +191,19 @@ def open_sheet(path: Path, shape: Shape) -> Iterator[Sheet]:
             yield sheet
         finally:
             sheet.close()
+
+
+def _inert(cell: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running a cell as a formula. A number needs none."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula and not _NUMBER.fullmatch(cell) else cell
+
+
+def write_sheet(path: Path, rows: Iterable[Row]) -> None:
+    """A CSV of rows that all have the same columns, in one pass."""
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        for number, row in enumerate(rows):
+            if number == 0:
+                writer.writerow(row)
+            writer.writerow(map(_inert, row.values()))

@@ -37,5 +37,8 @@ def _answers_of_one(staged: StagedVersion, evaluate: Evaluate) -> Predictions:
         return Predictions.none().amended(obstacle=obstacle).of_version(staged.version)
     model = staged.model()
     if model.manifest == candidate().manifest:  # A cached run has met its own model.
-        return output_of("evaluate_tuned", "tuned_predictions").of_version(staged.version)
+        answers = output_of("evaluate_tuned", "tuned_predictions")
+        # These are cached for later candidates, against which a cut answer gets a second try.
+        if not answers.manifest.endings.get("token_limit"):
+            return answers.of_version(staged.version)
     return evaluate(model, staged.version)

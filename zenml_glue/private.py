@@ -11,6 +11,7 @@ from zenml.utils.dashboard_utils import get_run_url
 from zenml.utils.io_utils import get_global_config_directory
 from zenml.utils.pagination_utils import depaginate
 from zenml.utils.settings_utils import get_general_settings
+from zenml.utils.source_utils import set_custom_source_root
 
 __all__ = [
     "ZenMLConsoleHandler",
@@ -23,6 +24,7 @@ __all__ = [
     "never_activate",
     "publish_failed_pipeline_run",
     "publish_failed_step_run",
+    "set_custom_source_root",
 ]
 
 

@@ -17,6 +17,7 @@ from trunktune.answering.teacher import Teacher
 from trunktune.config import SourceConfig
 from trunktune.stages.rivals import rival_completer
 
+GEMINI = {"role": "user", "parts": [{"text": "hi"}]}
 READERS = {
     "csv": lambda path: pandas.read_csv(path, dtype=str, keep_default_na=False),
     "xlsx": lambda path: pandas.read_excel(path, dtype=str, keep_default_na=False),
@@ -117,6 +118,16 @@ def test_a_chained_table_keeps_its_order(tmp_path):
         ),
         ({"instruction": "hi"}, {}, {"instruction": "hi", "output": "HI"}),
         ({"prompt": "hi"}, {}, {"prompt": "hi", "completion": "HI"}),
+        (
+            {"prompt": "Shout.", "input": "hi"},
+            {},
+            {"prompt": "Shout.", "input": "hi", "output": "SHOUT.\n\nHI"},
+        ),
+        (
+            {"contents": [GEMINI]},
+            {},
+            {"contents": [GEMINI, {"role": "model", "parts": [{"text": "HI"}]}]},
+        ),
         ({"messages": chat("hi")}, {}, {"messages": chat("hi", "HI")}),
     ],
 )
@@ -140,3 +151,9 @@ def test_a_teachers_labels_train_as_they_are(base_model, tmp_path, row, prompt, 
         answers_to(source, Teacher("big", completer, config)).write(output, False)
     assert list(json.loads(output.read_text()).items()) == list(labelled.items())
     assert prepare(config).counts["train"]["examples"] == 1
+
+
+def test_a_name_that_promises_compression_is_refused(tmp_path):
+    answers = answers_to(write_rows(tmp_path / "in.csv", [{"Text": "hi"}]), Shouting())
+    with pytest.raises(UserError, match=r"Write out\.csv"):
+        answers.write(tmp_path / "out.csv.gz", False)

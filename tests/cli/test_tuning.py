@@ -3,7 +3,8 @@
 import json
 from pathlib import Path
 
-from support import project_in, ran, write_rows
+from support import config_for, project_in, ran, write_rows
+from trunktune.planning.plan import plan
 
 VALIDATING = {"data": {"validation_fraction": 0.2}, "promotion": {"metric": "exact_match"}}
 RUNS = """
@@ -25,6 +26,8 @@ def test_a_plan_counts_steps_and_requests_and_makes_no_run(base_model, tmp_path)
     assert short["seconds"] == sum(short["stages"].values()) < long["stages"]["Training"]
     assert "The rival shown" in short["stages"] and 0.1 < short["peak_gb"] < 4
     assert project.python(RUNS) == "0"
+    typo = project.run("plan", "--set", "training.arguments.weigth_decay=0.1", status=2)
+    assert "weight_decay" in typo.stderr
 
     config = json.loads((base_model / "config.json").read_text()) | {"intermediate_size": 2**31}
     (tmp_path / "huge").mkdir()
@@ -82,3 +85,10 @@ def test_a_sweep_ranks_raw_text_by_its_loss(base_model, tmp_path):
     project = project_in(tmp_path, base_model, **changes)
     idle, able = project.summary("sweep", "--try", "training.learning_rate=1e-9,1e-2")["trials"]
     assert able["chosen"] and 0 < able["validation"] < idle["validation"]
+
+
+def test_raw_text_can_be_planned(base_model, tmp_path):
+    source = write_rows(tmp_path / "t.jsonl", [{"text": f"hello there {n}"} for n in range(60)])
+    config = config_for(base_model, source, prompt={"template": "plain"}, training={"max_steps": 3})
+    found = plan(config, None, 0, 9)
+    assert found.steps == 3 and found.stages["The base model's answers"] > 0

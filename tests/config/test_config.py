@@ -103,3 +103,17 @@ def test_the_samples_are_what_their_script_writes(tmp_path):
     assert len(written) > 4
     for path in written:
         assert path.read_bytes() == (ROOT / "samples" / path.relative_to(tmp_path)).read_bytes()
+
+
+def test_a_link_keeps_the_name_that_tells_its_kind(read, tmp_path):
+    (tmp_path / "blob").touch()
+    (tmp_path / "link.csv").symlink_to(tmp_path / "blob")
+    assert read(data=str(tmp_path / "link.csv")).parameters.data.source.endswith("link.csv")
+
+
+def test_labels_that_look_like_numbers_stay_as_typed(read):
+    typed = "[01, 010, 1.10, 12:30, no]"
+    in_file = read(f"  answers: {{type: label, labels: {typed}}}\n")
+    on_the_line = read(changes=["answers.type=label", f"answers.labels={typed}"])
+    for file in (in_file, on_the_line):
+        assert file.parameters.answers.labels == ["01", "010", "1.10", "12:30", "no"]

@@ -239,3 +239,35 @@ def test_an_empty_question_is_dropped_and_counted(tmp_path, base_model):
     for ready in (prepared(base_model, source), prepared(base_model, source, prompt=worded)):
         assert trained_texts(ready) == ["Hello<|im_end|>"]
         assert ready.counts["train"]["dropped"]["empty_prompt"] == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "prompt"),
+    [
+        ("input,output\nHi,Hello", {"instruction": "input"}, []),
+        ("question,context\nHi,Hello", {"output": "context"}, []),
+        (
+            "instruction,Input,output\nGreet.,Hi,Hello",
+            {"system": "instruction", "instruction": "input"},
+            [("system", "Greet.")],
+        ),
+    ],
+)
+def test_a_mapped_column_fills_no_other_field(tmp_path, content, columns, prompt):
+    assert read(saved(tmp_path, "t.csv", content), columns=columns) == [prompt + HI]
+
+
+def test_a_bad_round_is_named_and_its_whole_conversation_is_counted(tmp_path):
+    rounds = [{"id": n, "parent_id": n - 1, "instruction": "Hi", "output": "Ho"} for n in (1, 2, 3)]
+    del rounds[2]["output"]
+    source = lines(tmp_path, *rounds, rounds[0] | {"id": 9})
+    with pytest.raises(UserError, match="row 3: there is no column 'output'"):
+        load(source)
+    with pytest.raises(UserError, match="3 of 4 rows are bad"):
+        load(source, max_bad_fraction=0.5)
+
+
+def test_a_mixed_in_source_may_lack_the_column_of_groups(tmp_path):
+    main = saved(tmp_path, "t.csv", "question,answer,customer\nWhy?,So,7")
+    mix = [{"source": str(lines(tmp_path, answered("Hello")))}]
+    assert read(main, TABLE, group_by="customer", mix=mix)[1] == HI

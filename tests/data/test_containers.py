@@ -7,9 +7,11 @@ import zipfile
 import datasets
 import openpyxl
 import pandas as pd
+import pyarrow
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 from reading import TABLE, lines, load, notes, read, saved
 from support import chat, write_rows
@@ -168,3 +170,22 @@ def test_a_wide_table_gets_one_short_note(tmp_path):
     for source in (write_rows(tmp_path / "t.csv", [row]), lines(tmp_path, row)):
         assert read(source, TABLE) == HI
         assert notes(source, TABLE).endswith("c19 (1 record) and 15,980 more.")
+
+
+def test_parquet_keeps_nulls_bytes_and_short_numbers(tmp_path):
+    columns = {
+        "q": pyarrow.array(["café".encode()]),
+        "score": pyarrow.array([0.1], pyarrow.float32()),
+        "a": [{"address": {"city": "Oslo", "zip": None}}],
+    }
+    parquet.write_table(pyarrow.table(columns), tmp_path / "t.parquet")
+    assert read(tmp_path / "t.parquet", PatternConfig(input="{q} {score}", output="{a}")) == [
+        [("user", "café 0.1"), ("assistant", '{"address": {"city": "Oslo", "zip": null}}')]
+    ]
+
+
+def test_a_quotation_over_several_rows_of_tabs_swallows_none(tmp_path):
+    bare = saved(tmp_path, "t.tsv", 'question\tanswer\n"I came\tx\nI saw\ty\nI won"\tz\n')
+    assert [own[0][1] for own in read(bare, TABLE)] == ['"I came', "I saw", 'I won"']
+    quoted = saved(tmp_path, "u.tsv", 'question\tanswer\n"I came\nI won"\tz\n')
+    assert [own[0][1] for own in read(quoted, TABLE)] == ["I came\nI won"]

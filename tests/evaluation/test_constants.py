@@ -184,3 +184,21 @@ def test_a_metric_that_fails_on_an_empty_answer_still_has_one(depot, tmp_path):
     data = depot.data(evaluation={"metrics": [f"{tmp_path}/own.py:brief"]})
     model = trunktune.Model(depot.train(data).path)
     assert trunktune.evaluate(model, data).constant_scores == pytest.approx({"brief": 1 / 3})
+
+
+def test_under_macro_f1_the_constant_guesses_too(depot):
+    """Among four even labels, one fixed label scores 0.1, and guessing 0.25."""
+    draw = random.Random(0)
+    train, test = (
+        labelled(own, lambda _: draw.choice("abcd")) for own in (range(40), range(40, 840))
+    )
+    data = depot.data(train, test, evaluation={"metrics": ["macro_f1"]})
+    scores = constant_against(lambda question: "abcd"[int(question.text[7:]) % 4], data)
+    assert scores["macro_f1"] == pytest.approx(0.25, abs=0.05)
+
+
+def test_no_score_counts_a_row_that_was_trained_on(depot):
+    """The constant is right on the trained rows alone."""
+    train = labelled(range(40), lambda _: "van")
+    data = depot.data(train, train + labelled(range(40, 80), str), training=BRIEF)
+    assert constant_of(depot, data) == {"exact_match": 0}

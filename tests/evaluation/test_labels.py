@@ -8,12 +8,13 @@ from sklearn.metrics import f1_score, precision_recall_fscore_support
 
 import trunktune
 from endpoints import scripted
-from parcels import VEHICLES, Depot, parcel_rows
+from parcels import VEHICLES, Depot, Scripted, parcel_rows
 from support import chat, write_rows
 from trainings import LINEAGE
 from trunktune.auditing.audit import audit
 from trunktune.evaluation.calibrating import calibrated
 from trunktune.evaluation.intervals import paired_interval
+from trunktune.evaluation.scoring import Exam
 from trunktune.export.folder import export
 from trunktune.metrics import METRICS
 from trunktune.metrics.metric import Attempt
@@ -195,3 +196,25 @@ def test_mixed_in_chats_are_not_held_against_labels_and_a_suite_is_spelt_alike(
     assert "a linear classifier" in report.page
     assert [own.passed for own in report.manifest.verdict.checks if "gold" in own.name] == [True]
     assert not any("chats" in row["origin"] for row in audit(data.config).suspects)
+
+
+def test_labels_follow_a_space_that_is_in_the_data(base_model, tmp_path):
+    rows = [
+        {"prompt": f"{own['q']}. By: ", "completion": own["a"]} for own in parcel_rows(range(9))
+    ]
+    prompt = {"template": "plain", "input": None, "output": None}
+    depot = Depot(base_model, tmp_path)
+    data = depot.data(rows, rows, suffix="jsonl", prompt=prompt, answers={"type": "label"})
+    firsts = {int(own.ids[own.trained][0]) for (own,) in data.tokens.split("train")}
+    assert set(constraint_for(data.encoder).root.children) == firsts
+
+
+def test_stray_replies_are_misses_and_no_labels(base_model, tmp_path):
+    data = Depot(base_model, tmp_path).data(
+        answers={"type": "label"}, evaluation={"metrics": ["macro_f1"]}
+    )
+    stray = Scripted(lambda own: f"Hm {own.text}" if "0 is" in own.text else own.reference)
+    found = Exam(data.prompts, data.config.evaluation_settings).sit(stray)
+    given, wanted = zip(*((row.prediction, row.references[0]) for row in found.rows()), strict=True)
+    expected = f1_score(wanted, given, labels=["van", "bike"], average="macro")
+    assert found.manifest.scores["macro_f1"] == pytest.approx(expected) and 0.9 < expected < 1

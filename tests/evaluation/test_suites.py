@@ -7,6 +7,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import trunktune
 from parcels import Depot, parcel_rows
 from support import chat, write_rows
+from trunktune.config import EvaluationSettings, PatternConfig, SourceConfig, SuiteRule
+from trunktune.models.stored import TunedModel
+from trunktune.stages.cases import load_suite
+from trunktune.stages.evaluation import evaluate_suite
+
+NO_TABLE = {"input": None, "output": None}
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +30,13 @@ def held_to(depot, rows, suffix="csv", **rule):
     result = trunktune.evaluate(depot.tuned, data)
     assert result.checks[-1]["name"] == "golden" and result.checks[-1]["passed"] == result.better
     return result
+
+
+def suite_answers(depot, model, rows, metric, in_service=None):
+    source = SourceConfig(source=str(write_rows(next(depot.folders) / "cases.jsonl", rows)))
+    cases = load_suite("cases", source, metric, PatternConfig(), None)
+    rule, settings = SuiteRule(metric=metric, max_drop=0.1), EvaluationSettings()
+    return evaluate_suite("cases", rule, cases, model, None, in_service or {}, settings)
 
 
 def test_a_floor_holds_for_any_size_and_names_what_broke_or_was_trained(depot):
@@ -54,3 +67,29 @@ def test_forgetting_is_a_rise_in_loss_over_the_base_model(depot, base_model):
 def test_a_case_without_an_answer_is_refused(depot):
     with pytest.raises(trunktune.UserError, match=r"suites\.golden: 1 of its cases lack"):
         held_to(depot, [*parcel_rows([301]), {"q": "parcel 7", "a": ""}], floor=1)
+
+
+def test_for_a_loss_the_base_model_is_not_told_the_labels(depot):
+    typed = depot.model(answers={"type": "label"}, training={"max_steps": 1})
+    cases = [{"messages": chat("Hello there", "Good morning to you")}]
+    plain, labelled = (
+        suite_answers(depot, own, cases, "loss").included("base").manifest.scores
+        for own in (TunedModel(depot.tuned.path), typed)
+    )
+    assert plain == labelled
+
+
+@pytest.mark.parametrize("opening", [[{"role": "system", "content": "You route parcels."}], []])
+def test_a_version_in_service_is_asked_as_the_candidate_is(depot, opening):
+    lead = "" if opening else "Route this very parcel: "
+    rows = [{"messages": opening + chat(lead + r["q"], r["a"])} for r in parcel_rows(range(8))]
+    model = depot.model(*(rows, rows), suffix="jsonl", prompt=NO_TABLE, training={"max_steps": 1})
+    cases = [{"messages": chat(text, "Good morning")} for text in ("Hello there", "Who is it?")]
+    answers = suite_answers(depot, model, cases, "loss", {"incumbent": ("1", model)})
+    assert answers.included("incumbent").manifest.scores == answers.manifest.scores
+
+
+def test_a_case_that_would_have_no_weight_is_refused(depot):
+    rows = [{"q": "one", "a": '{"x": 1}'}, {"q": "two", "a": "{'x': 2}"}]
+    with pytest.raises(trunktune.UserError, match="row 3: its answer is no JSON"):
+        held_to(depot, rows, metric="json_match", floor=1)

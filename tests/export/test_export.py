@@ -3,6 +3,7 @@
 import re
 import runpy
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -121,7 +122,9 @@ def test_the_check_tells_a_tie_from_another_answer(custom, tmp_path, scale, ties
 
 
 @pytest.mark.parametrize(("quantization", "most_drift"), [("4bit", 1e-3), ("8bit", 0.2)])
-def test_qlora_is_trained_evaluated_and_exported(base_model, tmp_path, quantization, most_drift):
+def test_qlora_is_trained_evaluated_and_exported(
+    base_model, tmp_path, monkeypatch, quantization, most_drift
+):
     """8-bit layers also round their inputs, which no set of merged weights can copy."""
     model, prompts, predictions = train(
         base_model, tmp_path, base_model={"quantization": quantization}
@@ -131,3 +134,11 @@ def test_qlora_is_trained_evaluated_and_exported(base_model, tmp_path, quantizat
     assert found.agrees and found.drift < most_drift
     assert "quantization_config" not in (tmp_path / "out" / "config.json").read_text()
     assert f"{found.drift:.1e}" in (tmp_path / "out" / "README.md").read_text()
+
+    export(model, prompts, LINEAGE, tmp_path / "adapter", adapter_only=True)
+    monkeypatch.chdir(tmp_path / "adapter")
+    example = re.search("```python(.*?)```", Path("README.md").read_text(), re.DOTALL)[1]
+    Path("example.py").write_text(example.replace("<question>", "item 5 is blue"))
+    served = runpy.run_path("example.py")
+    assert getattr(served["model"], f"is_loaded_in_{quantization}")
+    assert "blue" in served["tokenizer"].decode(served["output"][0, -6:])

@@ -142,7 +142,9 @@ def test_commands_refuse_a_destination_that_is_read(tuned, base_model, tmp_path)
     write_rows(tmp_path / "data" / "train.csv", colour_rows(20))
     short = {"training": {"max_steps": 1}, "evaluation": {"metrics": ["loss"]}}
     project = Project(tmp_path, colour_parameters("served", "data", **short))
-    for place, said in {"served": "base_model.id", "data/out": "the data"}.items():
+    (tmp_path / "afile").touch()
+    places = {"served": "base_model.id", "data/out": "the data", "afile/out": "write the export"}
+    for place, said in places.items():
         assert said in project.run("--set", f"promotion.export_to={place}", status=2).stderr
     project.run()
     project.write(colour_parameters(base_model, "data", promotion={"export_to": "served"}))

@@ -1,5 +1,6 @@
 """An endpoint as a rival, against a scripted server."""
 
+import shutil
 import time
 from collections import Counter
 
@@ -165,3 +166,11 @@ def test_responses_are_kept_in_a_bucket_too():
         {"text": "b"},
         None,
     ]
+
+
+def test_deleting_the_responses_brings_no_failed_step_back_from_the_cache(tmp_path):
+    kept = KeptResponses(str(tmp_path), EndpointConfig(url="http://127.0.0.1:1/v1", model="big"))
+    before = kept.last_failure()
+    assert kept.last_failure() == before
+    shutil.rmtree(tmp_path / "responses")
+    assert kept.last_failure() != before

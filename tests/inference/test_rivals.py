@@ -164,3 +164,12 @@ def test_a_rival_that_is_right_loses_nothing_to_wording_or_a_labels_case(
             rival, depot, prompt={"output": output}, evaluation={"metrics": [metric]}
         )
     assert found.manifest.scores == {metric: 1}
+
+
+def test_some_records_may_lack_a_nested_key(depot):
+    test = [own | {"meta": {"old": own["a"]}} for own in parcel_rows(range(200, 204))]
+    test[0]["meta"] = {"other": 1}
+    found = answers_of({"column": "meta.old"}, depot, None, test, suffix="jsonl")
+    assert found.manifest.endings == {"unanswerable": 1, "stop": 3}
+    with pytest.raises(UserError, match="no column 'lod'"):
+        answers_of({"column": "meta.lod"}, depot, None, test, suffix="jsonl")

@@ -19,6 +19,7 @@ from trunktune.errors import UserError
 from trunktune.export.folder import export
 from trunktune.models import placement
 from trunktune.models.complete import load_complete
+from trunktune.models.hardware import Memory
 from trunktune.models.loading import load_base
 from trunktune.tree.logprobs import token_logprobs
 from trunktune.tree.merge import TokenTree
@@ -154,6 +155,14 @@ def test_experts_that_bitsandbytes_passes_by_are_counted_whole(tmp_path):
     assert experts < placement.weight_bytes(base, torch.float32) < model.get_memory_footprint()
 
 
-def test_the_gpu_benchmark_needs_no_pydantic():
-    script = "import sys; sys.modules['pydantic'] = None; import benchmarks.gpu"
+def test_the_gpu_benchmark_needs_only_the_engine():
+    blocked = "pydantic", "trunktune.models.identity"  # That one needs a newer Hub client.
+    script = f"import sys; sys.modules.update(dict.fromkeys({blocked})); import benchmarks.gpu"
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
+
+
+def test_the_cache_is_sized_by_the_heads_own_width():
+    model = tiny_model(head_dim=64)
+    layers = model(torch.tensor([[1]]), use_cache=True).past_key_values.layers
+    held = sum(own.keys.nbytes + own.values.nbytes for own in layers)
+    assert Memory(model).bytes_per_cached_token == held

@@ -179,3 +179,11 @@ def test_preference_accuracy_compares_mean_log_probabilities(base_model, tmp_pat
     wins = [row_loss(plain, [a]) < row_loss(plain, [b]) for a, b in done.tokens.split("test")]
     assert 0 < sum(wins) < 30
     assert [row.scores["preference_accuracy"] for row in found.rows()] == list(map(float, wins))
+
+
+def test_a_run_that_only_patience_ends_starts_at_once(base_model, tmp_path):
+    source = write_rows(tmp_path / "data.csv", pairs(12))
+    endless = {"max_steps": 10**9, "patience": 1, "validation_steps": 1, "learning_rate": 1e-30}
+    halves = {"validation_fraction": 0.5, "test_fraction": 0}
+    model, _ = trained(dpo_config(base_model, source, halves, **endless))
+    assert len(model.manifest.history.losses) == 2

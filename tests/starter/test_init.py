@@ -118,3 +118,18 @@ def test_one_broken_answer_does_not_hide_that_the_rest_is_json(init, tmp_path):
     rows[7]["answer"] = '{"id": 1'
     config, printed = init("--data", write_rows(tmp_path / "data.csv", rows))
     assert config.answers.type == "json" and "row 9" in " ".join(printed.split())
+
+
+def test_a_sheet_that_is_labelled_only_further_down(init, tmp_path):
+    rows = [{"input": f"item {n}", "target": f"no {n}" if n > 300 else ""} for n in range(400)]
+    config, _ = init("--data", write_rows(tmp_path / "data.csv", rows))
+    assert config.promotion.metric == "exact_match"
+
+
+def test_a_table_that_is_read_as_chats_says_so(init, tmp_path):
+    rows = [
+        {"ID": n, "Parent ID": n - n % 2 - 1, "Text": f"item {n}", "Label": n} for n in range(9)
+    ]
+    _, printed = init("--data", write_rows(tmp_path / "data.csv", rows))
+    assert "linked into chats" in printed and "leaves out" not in printed
+    assert "Format: chained" in (tmp_path / "finetune.yaml").read_text()

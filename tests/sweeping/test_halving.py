@@ -16,8 +16,15 @@ LOSS, EXACT = metric_named("loss"), metric_named("exact_match")
 
 
 def results(scores, metric="exact_match", seen=()):
-    rows = [SimpleNamespace(group=str(n), seen_in_training=n in seen) for n in range(len(scores))]
-    return SimpleNamespace(rows=rows, statistics={metric: np.array([[own, 1] for own in scores])})
+    """A score of None is an item that could not be asked."""
+    rows = [
+        SimpleNamespace(
+            group=str(n), seen_in_training=n in seen, left_out=[metric] if own is None else []
+        )
+        for n, own in enumerate(scores)
+    ]
+    statistics = np.array([[0, 0] if own is None else [own, 1] for own in scores])
+    return SimpleNamespace(rows=rows, statistics={metric: statistics})
 
 
 def test_values_are_read_as_people_type_them():
@@ -91,3 +98,16 @@ def test_a_lead_on_a_handful_of_items_may_be_chance(items, is_chance):
 def test_items_that_one_trial_was_trained_on_count_for_none():
     reciting, able = Trial({}, 1, results([1, 1, 0], seen=(0, 1))), Trial({}, 1, results([0, 0, 1]))
     assert Sweep([reciting, able], EXACT).ranked()[0] is able
+
+
+@pytest.mark.parametrize(("unasked", "fails"), [(2, False), (15, True)])
+def test_no_trial_gains_by_the_items_that_it_could_not_be_asked(unasked, fails):
+    scores = {"short": [None] * unasked + [1] * (19 - unasked) + [0], "whole": [0, 0] + [1] * 18}
+
+    def attempt(trial, share):
+        trial.results = results(scores[trial.changes["name"]])
+
+    sweep = Sweep([Trial({"name": name}) for name in scores], EXACT)
+    sweep.run(attempt)
+    assert sweep.ranked()[0].changes == {"name": "whole"}
+    assert ("too long" in sweep.trials[0].failure) == fails

@@ -4,7 +4,11 @@ import pytest
 from transformers import AutoTokenizer
 
 from bases import run_on, save_base, tuned_on
+from parcels import Depot
+from tiny import tiny_model
 from trunktune import Model, UserError, prepare
+from trunktune.models.adapters import add_lora
+from trunktune.training.readable import check_readable
 
 
 @pytest.fixture(scope="module")
@@ -107,3 +111,27 @@ def test_a_token_beyond_the_embeddings_matters_only_if_it_is_used(tmp_path):
     tokenizer.save_pretrained(base)
     with pytest.raises(UserError, match="'is green', with the id"):
         tuned_on(base)
+
+
+def test_keeping_the_best_needs_validation_records(base):
+    with pytest.raises(UserError, match="need validation records"):
+        prepare(run_on(base, keep_best=True, validation_records=0))
+
+
+def test_a_validation_record_that_the_model_cannot_read(tmp_path):
+    depot = Depot(save_base(tmp_path / "base", max_position_embeddings=64), tmp_path)
+    data = depot.data(validation=[{"q": "x y " * 60, "a": "van"}])
+    with pytest.raises(UserError, match="reads at most 64"):
+        check_readable(data.tokens, data.tokenizer, "sft")
+
+
+def test_sharding_refuses_what_the_starting_model_brings(base):
+    start, _ = tuned_on(base, lora={"use_dora": True}, max_steps=1)
+    with pytest.raises(UserError, match="start_from has use_dora"):
+        prepare(run_on(base, start_from=str(start.path), processes=2, sharding="fsdp"))
+
+
+def test_own_trainable_tokens_join_the_templates():
+    adapted = add_lora(tiny_model(), [5, 6], trainable_token_indices=[9])
+    indices = adapted.active_peft_config.trainable_token_indices
+    assert {tuple(own) for own in indices.values()} == {(5, 6, 9)}

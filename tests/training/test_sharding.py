@@ -27,12 +27,13 @@ def uneven(tmp_path):
     return write_rows(tmp_path / "data.csv", rows)
 
 
-def test_lora(base_model, uneven):
+def test_lora(base_model, uneven, capfd):
     training = {"token_budget": 10, "activation_checkpointing": True}
     one, two = (
         trained(short_run(base_model, uneven, **training | own))[0] for own in ({}, SHARDED)
     )
     assert_same_run(two, one)
+    assert capfd.readouterr().out.count("in 2 processes") == 1
 
 
 def test_dpo_on_every_weight_of_a_tied_model_with_chunked_logits(tmp_path):

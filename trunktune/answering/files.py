@@ -90,9 +90,7 @@ class FileAnswers:
                     answers |= zip(new, self.answerer.answer([*new.values()]), strict=True)
                 for at, question in batch.items():
                     if answers[at].fault:
-                        self.faults.setdefault(answers[at].fault, []).append(
-                            question.conversation.origin
-                        )
+                        self.faults.setdefault(answers[at].fault, []).append(question.origin)
                     self.is_complete &= answers[at].is_final
                     if keep and at in new and answers[at].is_final:
                         keep(at, answers[at])

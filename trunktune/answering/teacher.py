@@ -7,6 +7,8 @@ from trunktune.answering.files import Answer, beside
 from trunktune.data.cells import as_structure, find_column, is_blank
 from trunktune.data.conversation import Row
 from trunktune.data.fields import Fields
+from trunktune.data.formats import FORMATS
+from trunktune.data.formats.messages import Messages
 from trunktune.data.patterns import columns_of, is_json_object, literal_text, readings, scored_part
 from trunktune.data.questions import Item, Question
 from trunktune.data.typed.form import AnswerForm
@@ -16,7 +18,6 @@ from trunktune.inference.kept import key_of
 from trunktune.parameters import Config
 
 TOKENS_AT_LEAST = 512
-_ROLES = {"role": ("content", "assistant"), "from": ("value", "gpt")}
 
 
 class Teacher:
@@ -61,14 +62,12 @@ class Teacher:
             earlier = {k: v for k, v in beside(record, labelled).items() if k not in record}
             return record | cells | earlier
         messages = as_structure(record[chat], chat)
-        role = "from" if "from" in messages[-1] else "role"
-        content, assistant = _ROLES[role]
         if not question.answer.is_empty:
             raise UserError(
                 f"{question.conversation.origin} ends with an answer. --by labels chats that end "
                 "with a user's message."
             )
-        return record | {chat: [*messages, {role: assistant, content: cells[chat]}]}
+        return record | {chat: [*messages, _answer_like(messages[-1], cells[chat])]}
 
     def _answer(self, question: Question, reply: Reply | None) -> Answer:
         blank = self.blank(question)
@@ -97,10 +96,22 @@ class Teacher:
             return [chat]
         if self.output:
             return [find_column(name, record) or name for name in columns_of(self.output)]
-        names = ("completion", "output") if find_column("prompt", record) else ("output",)
+        # Beside a completion, an `input` would go unread.
+        is_lone_prompt = find_column("prompt", record) and not fields.column("input", record)
+        names = ("completion", "output") if is_lone_prompt else ("output", "completion")
         found = (fields.column(name, record) for name in names)
         return [next(filter(None, found), fields.columns.get(names[0], names[0]))]
 
     def _chat_column(self, question: Question) -> str | None:
         is_table = any(message.cells is not None for message in question.conversation.messages)
-        return None if is_table else self.fields.column("messages", question.record)
+        chats = (own.needs[0] for own in FORMATS.values() if isinstance(own, Messages))
+        found = (self.fields.column(name, question.record) for name in chats)
+        return None if is_table else next(filter(None, found), None)
+
+
+def _answer_like(message: Row, text: str) -> Row:
+    if "parts" in message:
+        return {"role": "model", "parts": [{"text": text}]}
+    if "from" in message:
+        return {"from": "gpt", "value": text}
+    return {"role": "assistant", "content": text}

@@ -76,7 +76,7 @@ def _suspicions(
     if config.objective.needs_answers:
         # What was only inferred from the data is no rule that a row could break.
         is_given = form and (config.answers.labels or config.answers.schema)
-        loose = AnswerForm(json_schema={}) if form and not form.labels else None
+        loose = form and AnswerForm(json_schema=None if form.labels else {})
         yield from broken_answers(entries, form if is_given else loose)
     if not (asked := [own for own in entries if own.prompt.strip()]):
         return

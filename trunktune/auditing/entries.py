@@ -19,7 +19,7 @@ class Entry:
 
     @property
     def origin(self) -> str:
-        return self.question.conversation.origin
+        return self.question.origin
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 from trunktune.data.conversation import Row
 from trunktune.data.literals import parse_literal
@@ -19,8 +19,23 @@ class BadRecord(Exception):
     """One record cannot be used. The message says why and what to do; the caller adds where."""
 
 
+class NoColumn(BadRecord):
+    """The record lacks a column, or a key inside one."""
+
+
 class LeftOut(Exception):
     """One record is sound, and not to be trained. The message follows a count of such records."""
+
+
+class SpeltNumber(float):
+    """A JSON number that remembers its spelling, so that a cell `1.10` does not become 1.1."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
 
 
 def plain_name(column: str) -> str:
@@ -59,7 +74,7 @@ def cell(row: Row, name: str) -> Any:
     if name in row:
         return row[name]
     if (path := find_path(name, row)) is None:
-        raise BadRecord(f"there is no column '{name}'. {suggestion(name, row)}")
+        raise NoColumn(f"there is no column '{name}'. {suggestion(name, row)}")
     value = row[path[0]]
     if not path[1:]:
         return value

@@ -54,6 +54,7 @@ class Conversation:
     """A tree of messages, parents first. Only a chained table branches.
 
     `rows` are the source's records as they were read, and `origin` says where the first stands.
+    Where there are several, `row_numbers` has each one's number in that file.
     `unread` and `remarks` are the reader's account: the fields inside messages that it did not
     use, and what else the user should hear. They are not stored.
     """
@@ -63,6 +64,7 @@ class Conversation:
     rows: list[Row] = field(default_factory=list)
     origin: str = ""
     group: str = ""
+    row_numbers: list[int] = field(default_factory=list)
     unread: set[str] = field(default_factory=set, compare=False)
     remarks: set[str] = field(default_factory=set, compare=False)
 
@@ -133,7 +135,7 @@ class Conversation:
             "rows": self.rows,
             "origin": self.origin,
             "group": self.group,
-        }
+        } | ({"row_numbers": self.row_numbers} if self.row_numbers else {})
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Conversation":

@@ -7,11 +7,12 @@ from typing import Any
 
 from trunktune.config import PatternConfig
 from trunktune.data.blocks import plain_text
-from trunktune.data.cells import cell, find_column, find_path
+from trunktune.data.cells import cell, find_column, find_path, plain_name
 from trunktune.data.conversation import Conversation, Row
 from trunktune.data.patterns import columns_of
 
 _ANSWERS = ("output", "completion")
+_QUESTIONS = ("instruction", "prompt")
 _OTHER_NAMES: dict[str, tuple[str, ...]] = {
     "messages": ("conversations", "conversation"),
     "tools": ("functions", "toolConfig"),
@@ -59,6 +60,11 @@ class Fields:
         if name in self.columns:
             path = find_path(self.columns[name], header)
             return ".".join(path) if path else None
+        if self.columns and name in ("system", "input", *_QUESTIONS):
+            # Else the prompt would hold a column twice, or its own answer.
+            alike = _QUESTIONS if name in _QUESTIONS else ()
+            taken = {plain_name(own) for key, own in self.columns.items() if key not in alike}
+            header = [own for own in header if plain_name(own) not in taken]
         return _column_for(name, tuple(header))
 
     def missing(self, names: Sequence[str], header: Collection[str]) -> list[str]:

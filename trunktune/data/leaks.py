@@ -26,7 +26,7 @@ class PromptRule(Stored):
             return
         as_chat = [replace(message, cells=None) for message in messages]
         yield replace(conversation, messages=as_chat).prompt_hashes(self.identity)
-        with suppress(BadRecord):
+        with suppress(BadRecord):  # Without its columns, the training cannot have read it so.
             as_table = [
                 fill(self.input, rows[own.row], "user")
                 if self.input and own.role == "user"

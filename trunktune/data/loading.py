@@ -33,7 +33,8 @@ def load_records(
     has_test_split, mixed_in = False, Counter[str]()
     with ExitStack() as stack:
         files = {s: stack.enter_context((folder / f"{s}.jsonl").open("wb")) for s in SPLITS}
-        for is_mixed_in, source in enumerate(data.sources[: 1 if test_only else None]):
+        for place, source in enumerate(data.sources[: 1 if test_only else None]):
+            is_mixed_in = place > 0
             reader = Reader(source.format, source.columns, patterns, needs_answers)
             parts = open_parts(source, reader, notes)
             given = {part.split for part in parts}
@@ -45,7 +46,7 @@ def load_records(
             account = Account()
             for part in parts:
                 for record in read_part(
-                    part, reader, faults, account, data.group_by, data.identity
+                    part, reader, faults, account, data.group_by, data.identity, is_mixed_in
                 ):
                     conversation, split = record.conversation, part.split
                     counts["rows"] += len(conversation.rows)
@@ -59,7 +60,7 @@ def load_records(
                         counts["sampled_out"] += 1
                         continue
                     counts[split] += 1
-                    mixed_in[split] += is_mixed_in > 0
+                    mixed_in[split] += is_mixed_in
                     if split == "test":
                         tested.add(conversation)
                     traits["multi_turn"] |= sum(1 for _ in conversation.answers()) > 1
@@ -139,4 +140,5 @@ def _stored(record: Record) -> dict[str, Any]:
         "columns": record.reader.columns,
         "rows": record.conversation.rows,
         "parents": record.parents,
+        "row_numbers": record.conversation.row_numbers,
     }

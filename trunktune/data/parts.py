@@ -79,6 +79,7 @@ def read_part(
     account: Account,
     group_by: str | None = None,
     identity: Identity = "prompt",
+    is_mixed_in: bool = False,
 ) -> Iterator[Record]:
     rows = _sound_rows(part, faults)
     early = list(islice(rows, FORMAT_SEARCH_ROWS))
@@ -102,26 +103,44 @@ def read_part(
 
     reader = replace(reader, format=found)
     _check_mapping(part, reader, keys)
-    for number, members, parents in _gather(chain(early, rows), part, reader, faults):
+    if is_mixed_in and group_by and not find_path(group_by, keys):
+        group_by = None
+    for numbers, members, parents in _gather(chain(early, rows), part, reader, faults):
         try:
             reader.fields.used.clear()
             conversation = reader.read(members, parents)
             group = as_text(cell(members[0], group_by)).strip() if group_by else ""
         except BadRecord as error:
-            faults.add(_origin(part, number), error)
+            at_fault = numbers[_place_of(error, members, reader)]
+            faults.add(_origin(part, at_fault), error)
+            with_it = BadRecord(f"its conversation has a bad row, {at_fault}.")
+            for number in (own for own in numbers if own != at_fault):
+                faults.add(_origin(part, number), with_it)
             continue
         except LeftOut as reason:
             account.left_out[str(reason)] += 1
             continue
         links = (reader.fields.column(name, members[-1]) for name in reader.links or ())
         account.add(conversation, {*reader.fields.used, *filter(None, [group_by, *links])})
-        conversation.origin = _origin(part, number)
+        conversation.origin = _origin(part, numbers[0])
+        conversation.row_numbers = numbers if numbers[1:] else []
         conversation.group = text_hash(group or conversation.first_prompt(identity))
         yield Record(reader, parents, conversation)
 
 
 def _origin(part: SourcePart, number: int) -> str:
     return f"{part.name}, row {number}"
+
+
+def _place_of(error: BadRecord, members: list[Row], reader: Reader) -> int:
+    """Of the row that has this fault on its own, or else of the root."""
+    for place, row in enumerate(members) if members[1:] else ():
+        try:
+            reader.read([row])
+        except (BadRecord, LeftOut) as own:
+            if str(own) == str(error):
+                return place
+    return 0
 
 
 def _check_mapping(part: SourcePart, reader: Reader, header: list[str]) -> None:
@@ -160,11 +179,11 @@ def _sound_rows(part: SourcePart, faults: Faults) -> Iterator[tuple[int, Row]]:
 
 def _gather(
     rows: Iterator[tuple[int, Row]], part: SourcePart, reader: Reader, faults: Faults
-) -> Iterator[tuple[int, list[Row], list[int | None]]]:
+) -> Iterator[tuple[list[int], list[Row], list[int | None]]]:
     """The rows of each record. Only a chained table is held in memory, as its order is free."""
     if (fields := reader.links) is None:
         for number, row in rows:
-            yield number, [row], [None]
+            yield [number], [row], [None]
         return
     held = dict(rows)
     links = [
@@ -175,4 +194,4 @@ def _gather(
         if isinstance(tree, BadRecord):
             faults.add(_origin(part, number), tree)
         else:
-            yield number, [held[member] for member in tree[0]], tree[1]
+            yield tree[0], [held[member] for member in tree[0]], tree[1]

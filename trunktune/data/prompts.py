@@ -62,6 +62,7 @@ def build_prompts(records: Records, patterns: PatternConfig, leaves_only: bool =
         reader = reader_for(record["format"], tuple(record["columns"].items()))
         conversation = reader.read(record["rows"], record["parents"])
         conversation.origin, conversation.group = record["origin"], record["group"]
+        conversation.row_numbers = record.get("row_numbers", [])
         if leaves_only and reader.links:
             messages = conversation.messages
             for answer in conversation.answers():

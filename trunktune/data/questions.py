@@ -26,6 +26,14 @@ class Question:
         return self.conversation.rows[self.answer.row]
 
     @property
+    def origin(self) -> str:
+        """Where `record` stands in its file."""
+        first, numbers = self.conversation.origin, self.conversation.row_numbers
+        if not numbers:
+            return first
+        return first.removesuffix(str(numbers[0])) + str(numbers[self.answer.row])
+
+    @property
     def text(self) -> str:
         """Of the last message before the answer."""
         parent = self.answer.parent

@@ -190,8 +190,8 @@ class Rewording:
         """An empty one leaves the template's own to apply."""
         if self.system is None:
             return conversation
-        had, has = int(conversation.messages[0].role == "system"), int(bool(self.system))
-        messages = [Message("system", self.system)][:has]
+        messages = [Message("system", self.system)] if self.system else []
+        had, has = int(conversation.messages[0].role == "system"), len(messages)
         for message in conversation.messages[had:]:
             parent = (-1 if message.parent is None else message.parent) + has - had
             messages.append(replace(message, parent=parent if parent >= 0 else None))

@@ -107,7 +107,7 @@ def _dataset_parts(
     splits = loaded if isinstance(loaded, dict) else {"train": loaded}
 
     def rows(key: str) -> Iterator[Any]:
-        yield from typed_rows(splits[key])
+        yield from typed_rows(splits[key], splits[key].features.arrow_schema)
 
     return [
         SourcePart(f"{name}:{key}", to, rows(key))

@@ -8,6 +8,8 @@ from functools import cached_property, partial
 from itertools import islice
 from textwrap import shorten
 
+import numpy as np
+
 from trunktune.config import PatternConfig
 from trunktune.data.cells import BadRecord, as_text, cell
 from trunktune.data.frames import Frame
@@ -37,13 +39,17 @@ class Guess:
     """One `text` for every question or, without it, the input unchanged.
 
     That is a `column` of the record, or else the prompt less the words that all prompts have.
+    `shuffled` are the candidate's answers, each for another test item than its own.
     """
 
     text: str | None = None
     column: str | None = None
+    shuffled: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
+        if self.shuffled:
+            return "guessing, with the model's own answers in random order"
         if self.text is None:
             return "repeating the input"
         shown = shorten(self.text, 60, placeholder=" …")
@@ -72,13 +78,14 @@ class ConstantSearch:
         # What is mixed into training says nothing of a test split that it has no part in.
         is_mixed = prompts.manifest.mixed_in.get("test")
         self._conversations = history.conversations if is_mixed else history.main_conversations
+        self._last_failure = ""
 
     def sit(self, candidates_answers: Sequence[str]) -> Predictions:
         found = {
             m.name: own for m in self.exam.metrics if (own := self._best(m, candidates_answers))
         }
         if not found:
-            obstacle = "The metrics fail on every such answer."
+            obstacle = f"The metrics fail on every such answer. {self._last_failure}"
             return Predictions.none().amended(title=Constant.title, obstacle=obstacle)
         metrics = [metric for metric in self.exam.metrics if metric.name in found]
         # A judge reads the answers that are stored.
@@ -101,6 +108,9 @@ class ConstantSearch:
         if metric.is_pairwise or any(item.answered for item in self.exam.items):
             habit = [*on_test(_habit(candidates_answers), Rewording(self.patterns, self.patterns))]
             tried = habit + tried if metric.is_pairwise else tried + habit
+        if metric.pays_for_variety:
+            order = np.random.default_rng(self.settings.seed).permutation(len(candidates_answers))
+            tried += on_test([Guess(shuffled=tuple(candidates_answers[at] for at in order))])
         return max(tried, key=lambda own: _merit(metric, own.marks), default=None)
 
     def _best_first(self, metric: Metric) -> list[Guess]:
@@ -130,11 +140,17 @@ class ConstantSearch:
             constant = Constant(
                 self._writer(guess, rewording), self.candidate, self._training, self.settings.seed
             )
-            with suppress(UserError):
+            try:
                 paper = self.exam.ask(constant, items)
                 yield _Tried(guess, paper, self.exam.mark(paper, metric))
+            except UserError as error:
+                self._last_failure = str(error)
 
     def _writer(self, guess: Guess, rewording: Rewording) -> Callable[[Question], str]:
+        if guess.shuffled:
+            questions = (id(item.first) for item in self.exam.items)
+            answers = dict(zip(questions, guess.shuffled, strict=True))
+            return lambda question: answers[id(question)]
         if guess.text is not None:
             text = guess.text and rewording.answer(guess.text)
             return lambda question: text

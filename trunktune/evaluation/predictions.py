@@ -10,10 +10,14 @@ import numpy as np
 
 from trunktune.artifacts import Artifact, Stored
 from trunktune.config import SuiteRule
-from trunktune.files import scratch_folder, write_lines, write_sheet
+from trunktune.files import scratch_folder, write_lines
 from trunktune.inference.completer import Ending
 from trunktune.models.calibration import Calibration
 from trunktune.models.stored import History
+from trunktune.sheets import write_sheet
+
+START = "the starting model"
+"""The title of `base`, where a run continues another."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,7 @@ class Training(Stored):
     base_model: str
     start: str | None
     objective: str
+    purpose: str = ""
     is_lora: bool
     records: int | None
 
@@ -87,7 +92,6 @@ class PredictionsManifest(Stored):
     scores: dict[str, float]
     endings: dict[str, int]
     vocabulary: str | None = None
-    answer_tokens: float | None = None
     title: str = ""
     version: str | None = None
     history: History | None = None

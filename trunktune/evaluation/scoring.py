@@ -103,6 +103,7 @@ class Exam:
             [paper.items[place] for place in places],
             [paper.attempts[place] for place in places],
             self.rewarder.rewards if self.rewarder else None,
+            self._form.labels if self._form else (),
         )
         measured = metric.measure(evidence) if places else np.zeros((0, 2))
         rows = np.zeros((len(paper.items), *measured.shape[1:]), measured.dtype)
@@ -153,7 +154,6 @@ class Exam:
             scores=scores,
             endings=Counter(reply.ending for reply in paper.replies),
             vocabulary=completer.vocabulary,
-            answer_tokens=cost.answer_tokens,
             cost=cost,
             description=completer.description,
             unit=unit_of(items),

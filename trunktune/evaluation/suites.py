@@ -125,7 +125,8 @@ def _findings(
             pairing = pair_up(candidate, other, metric, np.ones(about.items, bool))
         except Unfair as cause:
             # Forgetting shows against the base model, whose tokens are the candidate's own.
-            is_excused = metric.counts_tokens and role != "base"
+            was_asked = name in other.about.scores and not any(row.left_out for row in other.rows)
+            is_excused = metric.counts_tokens and role != "base" and was_asked
             words = f"Its {name} is over other text." if is_excused else str(cause)
             yield is_excused, f"It cannot be held against {other.about.title}. {words}"
             continue

@@ -9,6 +9,7 @@ from trunktune.data.patterns import columns_of, fill, only_column
 from trunktune.export.destination import ExportManifest
 from trunktune.export.gguf.names import served_name
 from trunktune.inference.served import settings_for
+from trunktune.models.loading import quantization_settings
 from trunktune.models.stored import TunedModel, is_adapter
 from trunktune.pages import render_page
 
@@ -39,6 +40,8 @@ def write_card(
     if export.gguf:
         (folder / "request.json").write_text(body, encoding="utf-8")
     is_local = Path(base.id).is_absolute()
+    precision = model.manifest.history.precision
+    settings = quantization_settings(base.quantization, precision) if base.quantization else {}
     card = render_page(
         "card.md",
         lineage=lineage,
@@ -49,6 +52,7 @@ def write_card(
         history=model.manifest.history,
         ancestors=model.manifest.ancestors,
         adapter_only=is_adapter(folder),
+        quantization=", ".join(f"{key}={value!r}" for key, value in settings.items()),
         export=export,
         check=check,
         form=model.manifest.form,

@@ -1,6 +1,7 @@
 """Where an export may go: a new folder, an earlier export, or either of them in a bucket."""
 
 import json
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from trunktune.artifacts import MANIFEST, Artifact, Stored
 from trunktune.buckets import filesystem_at
 from trunktune.errors import UserError
+from trunktune.export.overlap import local_folder
 from trunktune.models.adapter_keys import Nesting
 from trunktune.models.fingerprint import Fingerprint
 
@@ -44,6 +46,17 @@ def check_destination(destination: str, overwrite: bool) -> None:
         if filesystem.isfile(manifest) and json.loads(filesystem.cat(manifest))["kind"] == "Export":
             return
     raise UserError(f"{destination} is no earlier export, so it is left alone. Name a new folder.")
+
+
+def check_writable_folder(destination: str) -> None:
+    """An export is written beside its folder, and then takes that one's place."""
+    if (folder := local_folder(destination)) is None:
+        return
+    with reaching(destination):
+        if folder.is_mount():
+            raise OSError("it is a mount point, which cannot be replaced. Name a folder inside it.")
+        existing = next(parent for parent in folder.resolve().parents if parent.exists())
+        tempfile.TemporaryDirectory(dir=existing).cleanup()
 
 
 def upload(folder: Path, url: str) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from trunktune.data.cells import BadRecord, as_text, cell, find_path
+from trunktune.data.cells import BadRecord, NoColumn, as_text, cell, find_path
 from trunktune.data.questions import Item, Question
 from trunktune.errors import UserError, suggestion
 from trunktune.inference.completer import Completer, Reply
@@ -22,15 +22,22 @@ class Column(Completer):
 
 def cells_of(items: Sequence[Item], column: str, reader: str) -> list[str]:
     """For each item, the first cell that its rows fill. In JSON, a record may lack the key."""
-    names = {name for item in items for own in item.questions for name in own.record}
+    questions, lacking = [own for item in items for own in item.questions], list[NoColumn]()
 
     def text_of(question: Question) -> str:
-        has_it = find_path(column, question.record)
-        return as_text(cell(question.record, column)).strip() if has_it else ""
+        try:
+            return as_text(cell(question.record, column)).strip()
+        except NoColumn as error:
+            lacking.append(error)
+            return ""
 
     try:
+        names = {name for own in questions for name in own.record}
         if items and not find_path(column, names):
             raise BadRecord(f"the test data has no such column. {suggestion(column, names)}")
-        return [next(filter(None, map(text_of, item.questions)), "") for item in items]
+        texts = [next(filter(None, map(text_of, item.questions)), "") for item in items]
+        if items and len(lacking) == len(questions):
+            raise lacking[0]
     except BadRecord as error:
         raise UserError(f"{reader} reads '{column}', but {error}") from None
+    return texts

@@ -62,9 +62,11 @@ class KeptResponses:
 
     def last_failure(self) -> str:
         """It changes whenever requests failed that another try may bring through."""
-        with suppress(FileNotFoundError):
-            return self._filesystem.cat_file(f"{self._folder}/{_FAILED}").decode()
-        return ""
+        marker = f"{self._folder}/{_FAILED}"
+        self._filesystem.invalidate_cache()
+        if not self._filesystem.exists(marker):  # Its absence must not name a cached failure.
+            self.note_failure()
+        return self._filesystem.cat_file(marker).decode()
 
     @cached_property
     def _responses(self) -> dict[str, dict[str, Any]]:

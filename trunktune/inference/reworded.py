@@ -8,12 +8,17 @@ import numpy as np
 from trunktune.data.conversation import Conversation
 from trunktune.data.questions import Item, Question
 from trunktune.data.rewording import Rewording, Unaskable
+from trunktune.data.typed.form import AnswerForm
 from trunktune.inference.completer import Completer, Reply
 
 
 class Reworded(Completer):
-    def __init__(self, inner: Completer, rewording: Rewording) -> None:
-        self.inner, self.rewording, self.title = inner, rewording, inner.title
+    """`form` has the spelling, spacing and order that its answers were trained in."""
+
+    def __init__(
+        self, inner: Completer, rewording: Rewording, form: AnswerForm | None = None
+    ) -> None:
+        self.inner, self.rewording, self.title, self._form = inner, rewording, inner.title, form
         self._reworded: dict[int, tuple[Conversation, Conversation | None]] = {}
 
     @property
@@ -58,6 +63,9 @@ class Reworded(Completer):
 
     def _as_today(self, text: str, item: Item, own_item: Item) -> str:
         pairs = list(zip(item.questions, own_item.questions, strict=True))
+        for today, own in pairs:
+            if self._form and text == self._form.tidied(own.reference):
+                return today.reference
         if all(today.answer.content == own.answer.content for today, own in pairs):
             return text
         for today, own in pairs:  # A cell may hold the separator, and then parses wrongly.

@@ -15,6 +15,10 @@ class _JsonMetric(TextMetric):
     def value(self, found: Counter[Field], expected: Sequence[Counter[Field]]) -> float:
         """Of an answer that parses."""
 
+    def fault_in(self, references: Sequence[str]) -> str | None:
+        is_sound = not self.needs_references or any(map(fields_of, references))
+        return None if is_sound else f"its answer is no JSON, which {self.name} needs."
+
     def measure(self, evidence: Evidence) -> np.ndarray:
         references = [text for attempt in evidence.attempts for text in attempt.references]
         if self.needs_references and not any(map(fields_of, references)):

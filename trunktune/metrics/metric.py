@@ -1,7 +1,7 @@
 """A metric is statistics per item that add up, so that any sample of items can be scored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
@@ -33,14 +33,14 @@ class Attempt:
         source_column: str | None,
     ) -> Self:
         source = source_of(question, source_column)
-        return cls(prediction, references, source, question.record, question.conversation.origin)
+        return cls(prediction, references, source, question.record, question.origin)
 
 
 def source_of(question: Question, column: str | None) -> str:
     try:
         return as_text(cell(question.record, column)) if column else ""
     except BadRecord as error:
-        origin = question.conversation.origin
+        origin = question.origin
         raise UserError(f"evaluation.source_column: {origin}: {error}") from None
 
 
@@ -65,6 +65,8 @@ class Evidence:
     items: Sequence[Item]
     attempts: Sequence[Attempt]
     rewards: Rewards | None = None
+    labels: Collection[str] = ()
+    """All that an answer may be, if the config says so."""
 
 
 class Metric(ABC):
@@ -83,12 +85,18 @@ class Metric(ABC):
     needs_rewards: ClassVar[bool] = False
     counts_tokens: ClassVar[bool] = False
     """Whether its unit is the contender's own tokens."""
+    pays_for_variety: ClassVar[bool] = False
+    """Whether guessing at random can score higher than any one answer."""
     judges_by: ClassVar[str] = "reference answers"
     constant: ClassVar[str] = ""
     """What the constant contender is, if it writes no answers for this metric."""
 
     def applies_to(self, item: Item) -> bool:
         return not item.first.is_raw_text and bool(item.answered or not self.needs_references)
+
+    def fault_in(self, references: Sequence[str]) -> str | None:
+        """Why an item with these would have no weight."""
+        return None
 
     @abstractmethod
     def measure(self, evidence: Evidence) -> np.ndarray:

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from torch import nn
 from transformers import PreTrainedModel
 
-from trunktune.errors import UserError
+from trunktune.errors import UserError, a_few_of
 from trunktune.models.adapter_kinds import (
     adapter_settings,
     fault_in_loading,
@@ -19,11 +19,11 @@ from trunktune.models.adapter_kinds import (
     fault_in_training,
     rewrites_base,
 )
-from trunktune.models.complete import first_of
 from trunktune.models.hardware import is_out_of_memory
 from trunktune.models.kernels.lora import fuse_lora
 from trunktune.models.merging import obstacle_to_merging
 from trunktune.models.targets import idle_settings, parts_beside_the_text, unmatched_targets
+from trunktune.private.of_bitsandbytes import import_without_hub_kernels
 from trunktune.private.of_peft import adapted_layers, load_reporting_keys, with_fused_experts
 
 _PEFT_REFUSES = (ValueError, TypeError, LookupError, AttributeError, ImportError, RuntimeError)
@@ -36,6 +36,14 @@ def add_lora(
     settings = {"task_type": "CAUSAL_LM", "target_modules": "all-linear"} | settings
     if fault := fault_in_starting(settings) or fault_in_training(settings, is_quantized(model)):
         raise UserError(f"training.lora: {fault}. Remove that key.")
+    if new_token_ids and (own := settings.get("trainable_token_indices")):
+        if not isinstance(own, list):
+            raise UserError(
+                "training.lora.trainable_token_indices: the template's new tokens are trained "
+                "too, so give one list of ids."
+            )
+        new_token_ids = sorted({*new_token_ids, *settings.pop("trainable_token_indices")})
+    import_without_hub_kernels()
     try:
         read = with_fused_experts(model, settings)
         _refuse(unmatched_targets(model, read))
@@ -73,9 +81,9 @@ def load_adapter(model: PreTrainedModel, adapter: Path, trainable: bool = False)
         fault = f"it lacks {fault}" if isinstance(error, KeyError) else fault
     else:
         if missing:
-            fault = f"it lacks {first_of(missing)}"
+            fault = f"it lacks {a_few_of(missing)}"
         elif homeless := [key for key in unexpected if "lora_" in key]:
-            fault = f"the model has no place for {first_of(homeless)}"
+            fault = f"the model has no place for {a_few_of(homeless)}"
         elif _checksums(embeddings) != before and not rewrites_base(settings):
             fault = "it was saved with other embeddings than the model's"
         else:

@@ -1,18 +1,15 @@
 """Load a checkpoint only if it fills the whole model: transformers fills gaps at random."""
 
-from collections.abc import Collection
 from typing import Any
 
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig
 from transformers.quantizers import AutoQuantizationConfig
 
-from trunktune.errors import UserError
+from trunktune.errors import UserError, a_few_of
 from trunktune.models.hardware import is_out_of_memory
 from trunktune.models.identity import UNPACKED
 from trunktune.private.of_bitsandbytes import import_without_hub_kernels
-
-KEYS_SHOWN = 3
 
 
 def load_complete(kind: Any, key: str, id: str, **options: Any) -> Any:
@@ -32,14 +29,14 @@ def load_complete(kind: Any, key: str, id: str, **options: Any) -> Any:
         ) from None
     if missing := report["missing_keys"]:
         unused = report["unexpected_keys"]
-        instead = f" It has {first_of(unused)} instead." if unused else ""
+        instead = f" It has {a_few_of(unused)} instead." if unused else ""
         raise UserError(
-            f"{key}: {id} lacks the weights {first_of(missing)}, which would be random.{instead} "
+            f"{key}: {id} lacks the weights {a_few_of(missing)}, which would be random.{instead} "
             f"Name a model that was saved whole, as a {type(model).__name__}."
         )
     if mismatched := [name for name, *_ in report["mismatched_keys"]]:
         raise UserError(
-            f"{key}: in {id}, the weights {first_of(mismatched)} have another shape than its "
+            f"{key}: in {id}, the weights {a_few_of(mismatched)} have another shape than its "
             "config.json says. Restore the config.json that they were saved with."
         )
     return model
@@ -51,8 +48,3 @@ def _unpacking(id: str, revision: str | None) -> dict[str, Any]:
     if not saved or saved.get("quant_method") not in UNPACKED:
         return {}
     return {"quantization_config": AutoQuantizationConfig.from_dict(saved | {"dequantize": True})}
-
-
-def first_of(keys: Collection[str]) -> str:
-    more = f" and {len(keys) - KEYS_SHOWN} more" if len(keys) > KEYS_SHOWN else ""
-    return ", ".join(sorted(keys)[:KEYS_SHOWN]) + more

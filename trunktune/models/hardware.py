@@ -125,9 +125,8 @@ class Memory:
     def bytes_per_cached_token(self) -> int:
         config = self.model.config.get_text_config()
         heads = getattr(config, "num_attention_heads", 1)
-        width = (
-            config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
-        )
+        of_a_head = getattr(config, "head_dim", None) or config.hidden_size // heads
+        width = of_a_head * (getattr(config, "num_key_value_heads", None) or heads)
         return int(2 * width * config.num_hidden_layers * self.model.dtype.itemsize)
 
     def cache_tokens(self) -> int:

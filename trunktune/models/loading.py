@@ -39,7 +39,8 @@ def load_base(
     dtype = dtype or dtype_for(config)
     options: dict[str, Any] = {"revision": config.revision}
     if config.quantization:
-        options["quantization_config"] = _quantization(config.quantization, dtype)
+        settings = quantization_settings(config.quantization, str(dtype).removeprefix("torch."))
+        options["quantization_config"] = BitsAndBytesConfig(**settings)
     hide_loading_bars()
     gc.collect()  # Models hold reference cycles, so the one before this may still be in memory.
     model = load_complete(
@@ -126,12 +127,12 @@ def _checked(config: BaseModelConfig, weights: Path) -> BaseModelConfig:
     return config
 
 
-def _quantization(kind: str, dtype: torch.dtype) -> BitsAndBytesConfig:
+def quantization_settings(kind: str, precision: str) -> dict[str, Any]:
     if kind == "8bit":
-        return BitsAndBytesConfig(load_in_8bit=True)
-    return BitsAndBytesConfig(
-        load_in_4bit=True,
-        bnb_4bit_quant_type="nf4",
-        bnb_4bit_use_double_quant=True,
-        bnb_4bit_compute_dtype=dtype,
-    )
+        return {"load_in_8bit": True}
+    return {
+        "load_in_4bit": True,
+        "bnb_4bit_quant_type": "nf4",
+        "bnb_4bit_use_double_quant": True,
+        "bnb_4bit_compute_dtype": precision,
+    }

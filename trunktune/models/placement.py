@@ -59,6 +59,10 @@ def weight_bytes(base: BaseModelConfig, dtype: torch.dtype) -> float:
 
 
 def _config_of(base: BaseModelConfig) -> Any:
-    return AutoConfig.from_pretrained(
-        base.id, revision=base.revision, trust_remote_code=base.trust_remote_code
-    )
+    try:
+        return AutoConfig.from_pretrained(
+            base.id, revision=base.revision, trust_remote_code=base.trust_remote_code
+        )
+    except (OSError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"base_model.id: cannot read the config of {base.id}: {cause}") from None

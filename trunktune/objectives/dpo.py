@@ -50,6 +50,7 @@ class PreferenceLoss(Loss):
 class DirectPreference(Alignment):
     name = "dpo"
     loss = PreferenceLoss
+    purpose = "(by DPO) to prefer the better answers of"
     default_metrics = ("preference_accuracy", "loss")
     sample_titles = ("Pair {}, chosen", "Pair {}, rejected")
 

@@ -58,7 +58,7 @@ class Loss(ABC):
         self.training, self.policy = training, policy
 
     def begin(self, batches: Iterable[Records], count: int) -> None:  # noqa: B027
-        """Sees the starting model, and the `count` batches that this process will be given."""
+        """Sees the starting model, and `count` batches with all that this process will meet."""
 
     @abstractmethod
     def weight(self, records: Records) -> float: ...
@@ -73,6 +73,8 @@ class Loss(ABC):
 class Objective(ABC):
     name: ClassVar[str]
     loss: ClassVar[type[Loss]]
+    purpose: ClassVar[str] = ""
+    """For the report, between "trained" and the data's name."""
     default_metrics: ClassVar[tuple[str, ...]]
     rate_factor: ClassVar[float] = 1.0
     """On the default learning rate."""

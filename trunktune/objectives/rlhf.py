@@ -108,6 +108,7 @@ class PolicyGradient(Loss):
 class Reinforcement(Alignment):
     name = "rlhf"
     loss = PolicyGradient
+    purpose = "(by RLHF) to earn rewards on"
     default_metrics = ("reward",)
     needs_answers = False
     needs_rewards = True

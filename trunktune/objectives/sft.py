@@ -29,6 +29,7 @@ class CrossEntropy(Loss):
 class Supervised(Objective):
     name = "sft"
     loss = CrossEntropy
+    purpose = "to give the answers of"
     default_metrics = ("rougeL", "exact_match", "loss")
 
     def turns(self, encoder: Encoder, conversation: Conversation) -> Iterator[Turn | Dropped]:

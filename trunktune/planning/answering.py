@@ -8,6 +8,7 @@ from itertools import cycle, islice
 import numpy as np
 
 from trunktune.data.questions import Item
+from trunktune.errors import UserError
 from trunktune.inference.local import LocalCompleter, apart_from_outliers, room_for
 from trunktune.models.hardware import Memory
 from trunktune.prompts.constraints import LabelTree
@@ -17,6 +18,7 @@ from trunktune.tree.merge import Ids, count_nodes_of_rows
 
 FEW_ROWS = 8
 TOKENS_TRIED = 48
+STEPS_TIMED = 6
 STEPS_OF_A_LABEL = 3
 """Decoding ends as soon as one label is left."""
 
@@ -42,9 +44,15 @@ class Answering:
     """Making one times the base model on some of the items, with the longest among them."""
 
     def __init__(self, base: LocalCompleter, items: Sequence[Item], limit: int | None) -> None:
-        self.base, self.prompts = base, [base.prompter.prompt(item.first) for item in items]
+        self.base = base
         examples = [[e for q in own.answered for e in base.prompter.examples(q)] for own in items]
         self.scored = [example.inputs for own in examples for example in own]
+        # Raw text has no prompt, and is timed on its own tokens. Each needs room to decode in.
+        prompts = [own for item in items if len(own := base.prompter.prompt(item.first))]
+        room = max(base.prompter.context - STEPS_TIMED, 1)
+        self.prompts = [own[:room] for own in prompts or self.scored]
+        if not self.prompts:
+            raise UserError("The model can be asked no test prompt. Look at them with `inspect`.")
         longest = np.array([max((e.target_count for e in own), default=0) for own in examples])
         self.are_labels, memory = isinstance(base.constraint, LabelTree), Memory(base.model)
         limits = _limits(longest, STEPS_OF_A_LABEL if self.are_labels else limit)
@@ -53,7 +61,7 @@ class Answering:
         passes = memory.budget(checkpointing=True).tokens
         self.decoding = Decoding([], self.limit, 0.0, memory.cache_tokens(), passes)
 
-        few = self.prompts[:: max(len(items) // FEW_ROWS, 1)][:FEW_ROWS]
+        few = self.prompts[:: max(len(self.prompts) // FEW_ROWS, 1)][:FEW_ROWS]
         self.base_lengths = np.minimum(np.resize(self._base_lengths(few), len(items)), limits)
         widest = max(self._batches(self.prompts), key=len)
         distinct, rows = [self.prompts[at] for at in widest[-2 * FEW_ROWS :]], len(widest)
@@ -102,9 +110,9 @@ class Answering:
         model, times = self.base.model, [time.perf_counter()]
         hook = model.register_forward_hook(lambda *_: times.append(time.perf_counter()))
         with hook:
-            decoding = replace(self.decoding, max_new_tokens=6, cache_tokens=2**31)
+            decoding = replace(self.decoding, max_new_tokens=STEPS_TIMED, cache_tokens=2**31)
             rows = prompts if takes_trees(model) else prompts[:1]
             generate(
                 model, rows, replace(decoding, stop_ids=[model.config.get_text_config().vocab_size])
             )
-        return times[-6] - times[0], float(np.median(np.diff(times[-6:])))
+        return times[-STEPS_TIMED] - times[0], float(np.median(np.diff(times[-STEPS_TIMED:])))

@@ -103,7 +103,7 @@ def _evaluation(data: Prepared, exam: Exam, in_service: int) -> tuple[dict[str, 
     def seconds(lengths: np.ndarray, asked: Sequence[Item] = items, shots: int = 0) -> float:
         prompts = [base.prompter.prompt(item.first) for item in asked]
         reading = shots * answering.seconds_for_a_loss()  # Each shot is an example more.
-        return fixed + reading + answers * answering.seconds(lengths, prompts)
+        return fixed + reading + (answering.seconds(lengths, prompts) if answers else 0)
 
     told, system = items, config.prompt.system
     if form := told_to(data.format):

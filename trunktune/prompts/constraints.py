@@ -23,10 +23,12 @@ def constraint_for(encoder: Encoder) -> "LabelTree | JsonGrammar | None":
     return (LabelTree if form.labels else JsonGrammar)(form, encoder) if form else None
 
 
-def _target(answer: str, encoder: Encoder) -> list[int]:
+def _target(answer: str, form: AnswerForm, encoder: Encoder) -> list[int]:
     """As it is trained, with what the template writes around it, up to the first stop token."""
-    # A space that ends the wording belongs to the answer's first token.
+    # A space that ends the prompt belongs to the answer's first token.
     chat, wording = Conversation(), encoder.format.patterns.input or "?"
+    if not wording.endswith(" "):
+        wording += " " * form.spaces_after_prompts
     chat.append(fill(wording, dict.fromkeys(columns_of(wording), "?"), "user"))
     chat.append(Message("assistant", answer, final=True))
     ids = encoder.chat(chat).fit(1, [0], None, 0)[0].target.tolist()
@@ -46,7 +48,7 @@ class LabelTree:
     """Each label ends with a stop token, so none is the beginning of another."""
 
     def __init__(self, form: AnswerForm, encoder: Encoder) -> None:
-        targets = {label: _target(label, encoder) for label in form.labels}
+        targets = {label: _target(label, form, encoder) for label in form.labels}
         self.longest, self.root = max(map(len, targets.values())), _Branch()
         for branch, labels, depth in (waiting := [(self.root, form.labels, 0)]):
             groups: dict[int, list[str]] = {}
@@ -86,7 +88,7 @@ class JsonGrammar:
 
     def __init__(self, form: AnswerForm, encoder: Encoder) -> None:
         self.encoder, vocabulary = encoder, encoder.vocabulary
-        ids = np.array(_target("{}", encoder)[:-1], np.int32)
+        ids = np.array(_target("{}", form, encoder)[:-1], np.int32)
         context = vocabulary.encode("a")
 
         def text(start: int) -> str:

@@ -9,11 +9,11 @@ from statistics import fmean
 import numpy as np
 
 from trunktune.evaluation.judgements import Judgements
-from trunktune.evaluation.predictions import Results
+from trunktune.evaluation.predictions import START, Results
 from trunktune.evaluation.slices import Score, score_on, slices_of
 from trunktune.evaluation.suites import SuiteResult
 from trunktune.evaluation.verdict import Verdict, main_rival, unseen_by
-from trunktune.files import scratch_folder, write_lines, write_sheet
+from trunktune.files import scratch_folder, write_lines
 from trunktune.metrics import metric_named
 from trunktune.metrics.metric import Metric
 from trunktune.metrics.structured import field_table
@@ -24,6 +24,7 @@ from trunktune.reports.charts import training_chart
 from trunktune.reports.labels import label_report
 from trunktune.reports.overview import Bar, Overview
 from trunktune.reports.report import Report, ReportManifest
+from trunktune.sheets import write_sheet
 
 SHORT_EXAMPLE = 200
 
@@ -55,6 +56,11 @@ class Findings:
     def unseen(self) -> np.ndarray:
         return unseen_by(self.contenders.values())
 
+    @property
+    def scored(self) -> np.ndarray:
+        """The items behind the tables' scores: the unseen ones, unless there are none."""
+        return self.unseen if self.unseen.any() else ~self.unseen
+
 
 def write_report(findings: Findings) -> Report:
     results, about = findings.results, findings.contenders["tuned"].about
@@ -76,7 +82,7 @@ def write_report(findings: Findings) -> Report:
         rival=rival,
         changes=answers.changes(rival),
         suites=findings.suites,
-        scores=_all_scores(results, findings.unseen, findings.seed),
+        scores=_all_scores(results, findings.scored, findings.seed),
         constants=results["constant"].about.choices if "constant" in results else {},
         data_notes=about.data_notes,
         kl=_late_kl(about.history),
@@ -128,9 +134,8 @@ def _manifest(findings: Findings, answers: Answers) -> ReportManifest:
         verdict=findings.verdict,
         incumbent=versions.get("incumbent"),
         production=versions.get("production"),
-        metrics={name: own.about.scores for name, own in results.items()},
+        metrics={name: _scores(own, findings.scored) for name, own in results.items()},
         endings={name: own.about.endings for name, own in results.items()},
-        answer_tokens={name: own.about.answer_tokens for name, own in results.items()},
         items=len(answers.rows),
         costs={name: own.about.cost for name, own in results.items()},
         judge={name: own.about.tally for name, own in results.items() if own.about.tally},
@@ -143,7 +148,7 @@ def _manifest(findings: Findings, answers: Answers) -> ReportManifest:
 def _bar(name: str, findings: Findings) -> Bar:
     results, metric = findings.contenders[name], findings.metric
     about = results.about
-    is_start = about.title == "the starting model"
+    is_start = about.title == START
     label, description = {
         "tuned": ("This model", ""),
         "base": ("Starting model" if is_start else "Base model", "before this training"),
@@ -155,13 +160,17 @@ def _bar(name: str, findings: Findings) -> Bar:
     return Bar(name=name, label=label, description=description, score=score)
 
 
+def _scores(results: Results, chosen: np.ndarray) -> dict[str, float]:
+    sums = {name: results.statistics[name][chosen].sum(axis=0) for name in results.about.scores}
+    return {name: metric_named(name).total(own) for name, own in sums.items() if own.any()}
+
+
 def _all_scores(
-    results: Mapping[str, Results], unseen: np.ndarray, seed: int
+    results: Mapping[str, Results], chosen: np.ndarray, seed: int
 ) -> dict[str, dict[str, Score | None]]:
     table: dict[str, dict[str, Score | None]] = {}
     for name, own in reversed(list(results.items())):
         for metric in own.about.scores:
-            chosen = unseen if unseen.any() else ~unseen
             table.setdefault(metric, {})[name] = score_on(own, metric_named(metric), chosen, seed)
     return table
 

@@ -25,7 +25,6 @@ class ReportManifest(Stored):
     production: str | None = None
     metrics: dict[str, dict[str, float]]
     endings: dict[str, dict[str, int]]
-    answer_tokens: dict[str, float | None] = {}
     items: int
     costs: dict[str, Cost] = {}
     judge: dict[str, Tally] = {}

@@ -38,6 +38,9 @@ def load_suite(
                 f"{lost:,} of its cases lack a question, or the {scorer.judges_by} that "
                 f"{scorer.name} needs. Every case must count: fill them in, or remove them."
             )
+        for item in (own for own in items if not own.first.answer.tool_calls):
+            if fault := scorer.fault_in([question.reference for question in item.answered]):
+                raise UserError(f"{item.first.origin}: {fault} Mend it, as every case must count.")
         if scorer.needs_source:
             source_of(items[0].first, source_column)
     except UserError as error:

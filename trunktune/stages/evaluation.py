@@ -1,6 +1,7 @@
 """Each contender answers the same test items."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from trunktune.data.rewording import Rewording
 from trunktune.data.typed.shaping import held_to
 from trunktune.errors import UserError
 from trunktune.evaluation.constants import ConstantSearch
-from trunktune.evaluation.predictions import Predictions, Training
+from trunktune.evaluation.predictions import START, Predictions, Training
 from trunktune.evaluation.scoring import Exam
 from trunktune.inference.local import LocalCompleter, Room
 from trunktune.inference.prompted import Prompted, told_to
@@ -40,13 +41,15 @@ def evaluate_base(
             return exam.sit(Prompted(base, None, system, None, form))
         return exam.sit(base)
     spec = ModelSpec(start.base(base_model), format, start.weights)
-    title = "the starting model"
     if not start.is_foreign:
-        completer = _at_its_best(start, spec, title, prompts, settings, is_rival=False)
+        own, stored = spec, start.manifest
+        if stored.patterns.output != format.patterns.output:  # Today's form is in today's words.
+            own = replace(spec, format=replace(format, patterns=stored.patterns, form=stored.form))
+        completer = _at_its_best(start, own, START, prompts, settings)
         # A run may continue a model on another task, for which that has no wording of its own.
         if completer.can_be_asked(exam.items):
             return exam.sit(completer)
-    return exam.sit(LocalCompleter(spec, title, start.trained_prompts()))
+    return exam.sit(LocalCompleter(spec, START, start.trained_prompts()))
 
 
 def evaluate_tuned(
@@ -58,13 +61,14 @@ def evaluate_tuned(
     """It includes the `constant`, which is chosen on `history` if today's data is all for tests."""
     exam, note = Exam(prompts, settings), model.check_base()
     spec = model.spec(settings.precision, settings.device)
-    completer = _at_its_best(model, spec, "the tuned model", prompts, settings, is_rival=False)
+    completer = _at_its_best(model, spec, "the tuned model", prompts, settings)
     stored = model.manifest
     base = Path(stored.base_model.id)
     training = Training(
         base_model=base.name if base.is_absolute() else stored.base_model.id,
         start=stored.training.start_from,
         objective=stored.training.objective,
+        purpose=OBJECTIVES[stored.training.objective].purpose,
         is_lora=stored.training.lora is not None,
         records=stored.records,
     )
@@ -114,7 +118,9 @@ def evaluate_suite(
 ) -> Predictions:
     """Under a `max_drop` it includes `base`, and those `in_service`, which are versions by role."""
     metric = metric_named(str(rule.metric))
-    cases = held_to(cases, model.manifest.form) if model.manifest.form else cases
+    # For a loss, the base model would be told the labels, which the candidate is not.
+    if model.manifest.form and metric.needs_answers:
+        cases = held_to(cases, model.manifest.form)
     settings = settings.model_copy(
         update={
             "metrics": [rule.metric],
@@ -127,7 +133,7 @@ def evaluate_suite(
         }
     )
     spec, title = model.spec(settings.precision, settings.device), f"the tuned model for {name}"
-    completer = _at_its_best(model, spec, title, cases, settings, is_rival=False)
+    completer = _at_its_best(model, spec, title, cases, settings)
     answers = Exam(cases, settings).sit(completer)
     answers = answers.amended(name=name, suite=rule, data_notes=cases.manifest.notes)
     if rule.max_drop is None:
@@ -135,13 +141,20 @@ def evaluate_suite(
     hardware = {"precision": settings.precision, "device": settings.device}
     base_model = BaseModelConfig.model_validate(dict(model.manifest.base_model) | hardware)
     answers.including("base", evaluate_base(cases, model.format, start, base_model, settings))
+    # Cases that are not in the candidate's words are asked as they stand, of everyone.
+    wording = _rewording(model, cases, settings)
+    is_lenient = wording.system is not None or not wording.forms
     for role, (version, stored) in in_service.items():
-        answers.including(role, evaluate_version(stored, version, cases, settings))
+        answers.including(role, evaluate_version(stored, version, cases, settings, is_lenient))
     return answers
 
 
 def evaluate_version(
-    model: TunedModel, version: str, prompts: Prompts, settings: EvaluationSettings
+    model: TunedModel,
+    version: str,
+    prompts: Prompts,
+    settings: EvaluationSettings,
+    is_lenient: bool = False,
 ) -> Predictions:
     """A version that cannot be scored fairly, as its weights are in doubt, says why."""
 
@@ -154,7 +167,9 @@ def evaluate_version(
     except UserError as error:
         return unasked(error)
     spec = model.spec(settings.precision, settings.device)
-    completer = _at_its_best(model, spec, f"version {version}", prompts, settings, is_rival=True)
+    completer = _at_its_best(
+        model, spec, f"version {version}", prompts, settings, is_rival=True, is_lenient=is_lenient
+    )
     if completer.rewording.is_unchecked:
         notes.append("It was stored without its prompts' wording, so that could not be checked.")
     try:
@@ -170,13 +185,15 @@ def _at_its_best(
     title: str,
     prompts: Prompts,
     settings: EvaluationSettings,
-    is_rival: bool,
+    is_rival: bool = False,
+    is_lenient: bool = True,
 ) -> Reworded:
-    stored, today = model.manifest, prompts.manifest.patterns
-    conversations = chain.from_iterable(map(prompts.main_conversations, SPLITS))
-    rewording = Rewording(stored.patterns, today, settings.renamed)
-    rewording = rewording.fitted(model.seen_prompts(), stored.frame, conversations)
-    is_reworded = stored.patterns.output != today.output
+    stored, today, rewording = (
+        model.manifest,
+        prompts.manifest,
+        _rewording(model, prompts, settings),
+    )
+    is_reworded = stored.patterns.output != today.patterns.output or stored.form != today.form
     sampled = OBJECTIVES[stored.training.objective].answer_limit(stored.training) or 0
     room = Room()
     if is_rival or is_reworded:
@@ -185,4 +202,10 @@ def _at_its_best(
         )
         room = Room(sampled if settings.limit_is_trainings else 0, longest, is_reworded)
     completer = LocalCompleter(spec, title, model.trained_prompts(), room)
-    return Reworded(completer, rewording if is_rival else rewording.lenient())
+    return Reworded(completer, rewording.lenient() if is_lenient else rewording, stored.form)
+
+
+def _rewording(model: TunedModel, prompts: Prompts, settings: EvaluationSettings) -> Rewording:
+    conversations = chain.from_iterable(map(prompts.main_conversations, SPLITS))
+    rewording = Rewording(model.manifest.patterns, prompts.manifest.patterns, settings.renamed)
+    return rewording.fitted(model.seen_prompts(), model.manifest.frame, conversations)

@@ -1,9 +1,12 @@
 """The stages of evaluation in one call, for use without a pipeline."""
 
+import logging
+
 from trunktune.config import PatternConfig, SourceConfig, SuiteRule
 from trunktune.evaluation.contenders import Contenders
 from trunktune.inference.kept import users_cache
-from trunktune.models.stored import TunedModel
+from trunktune.models.stored import ModelManifest, TunedModel
+from trunktune.parameters import Config
 from trunktune.reports.overview import Outcome
 from trunktune.reports.report import Report
 from trunktune.stages.cases import find_slices, load_suite
@@ -13,9 +16,20 @@ from trunktune.stages.judging import judge_answers
 from trunktune.stages.rivals import evaluate_rival
 from trunktune.stages.tokens import Prepared
 
+logger = logging.getLogger(__name__)
+
+
+def _origin_of(settings: ModelManifest | Config) -> str:
+    return settings.training.start_from or settings.base_model.id
+
 
 def examine(model: TunedModel, data: Prepared) -> Report:
     config, prompts, store = data.config, data.prompts, users_cache()
+    if _origin_of(model.manifest) != _origin_of(config):
+        logger.warning(
+            f"The model was trained from {_origin_of(model.manifest)}, and is held against the "
+            f"config's {_origin_of(config)}. Check base_model.id and training.start_from."
+        )
     settings, template, judge = (
         config.evaluation_settings,
         config.rivals_template,
@@ -30,11 +44,12 @@ def examine(model: TunedModel, data: Prepared) -> Report:
         for name, own in config.suites.items()
     }
     rivals = [
-        evaluate_rival(name, rival, prompts, None, config.base_model, template, settings, store)
+        evaluate_rival(name, rival, prompts, prompts, config.base_model, template, settings, store)
         for name, rival in config.evaluation.rivals.items()
     ]
     base = evaluate_base(prompts, data.format, data.start, config.base_model, settings)
-    contenders = Contenders(base, evaluate_tuned(model, prompts, settings), None, rivals)
+    tuned = evaluate_tuned(model, prompts, settings)
+    contenders = Contenders(base, tuned, None, rivals)
     suites = [
         evaluate_suite(name, own.only(SuiteRule), cases[name], model, data.start, {}, settings)
         for name, own in config.suites.items()

@@ -14,11 +14,30 @@ from trunktune.parameters import Config
 from trunktune.prompts.tokenizer import ChatTokenizer
 
 logger = logging.getLogger(__name__)
+_NOT_PLAIN_LORA = (
+    *("use_dora", "bias", "lora_bias", "modules_to_save"),
+    *("trainable_token_indices", "target_parameters"),
+)
+_UNSET: tuple[Any, ...] = (None, False, "none", [])
 
 
 def check_installed(config: Config) -> None:
     if config.base_model.quantization and not find_spec("bitsandbytes"):
         raise UserError("base_model.quantization needs bitsandbytes: pip install bitsandbytes")
+
+
+def check_shardable(config: Config, start: TunedModel | None) -> None:
+    """A starting model, or the base's own weights, may bring what the config may not ask for."""
+    if not config.training.sharding:
+        return
+    if config.base_model.quantization:
+        raise UserError("training.sharding: these weights are quantised, and cannot be. Remove it.")
+    peft = adapter_settings(start.weights) if start and is_adapter(start.weights) else {}
+    if key := next((own for own in _NOT_PLAIN_LORA if peft.get(own) not in _UNSET), None):
+        raise UserError(
+            f"training.sharding: it takes plain LoRA only, and training.start_from has {key}. "
+            "Export that model, and start from its folder."
+        )
 
 
 def pin_revisions(config: Config) -> Config:

@@ -52,7 +52,11 @@ def evaluate_rival(
     settings: EvaluationSettings,
     store: str,
 ) -> Predictions:
-    """Examples and labels come from `history`, the version's own data. `store` keeps responses."""
+    """Examples and labels come from `history`, the version's own data. `store` keeps responses.
+
+    Without a `history` the candidate is new, so a server can only hold another model.
+    """
+    is_candidate = rival.is_served and history is not None
     exam, history = Exam(prompts, settings), history or prompts
     if not exam.items:
         return Predictions.none().amended(name=name, title=name)
@@ -61,11 +65,11 @@ def evaluate_rival(
     if not rival.is_served:
         form = prompts.manifest.form and (form or prompts.manifest.form)
     completer = rival_completer(name, rival, examples, base_model, template, store, form, patterns)
-    if rival.is_served:
-        return exam.sit(completer).amended(name=name, is_served=True)
-    learnt = history.manifest.patterns if rival.tfidf or rival.shots else PatternConfig()
-    rewording = Rewording(learnt, patterns, settings.renamed)
-    return exam.sit(Worded(completer, rewording)).amended(name=name, may_be_teacher=not rival.tfidf)
+    has_learnt = rival.tfidf or rival.shots or rival.is_served
+    learnt = history.manifest.patterns if has_learnt else PatternConfig()
+    answers = exam.sit(Worded(completer, Rewording(learnt, patterns, settings.renamed)))
+    may_be_teacher = not (rival.tfidf or rival.is_served)
+    return answers.amended(name=name, may_be_teacher=may_be_teacher, is_served=is_candidate)
 
 
 def rival_completer(

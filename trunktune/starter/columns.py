@@ -1,7 +1,7 @@
 """Which format a file has or, for a table, which columns are the question and the answer."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trunktune.config import PatternConfig, SourceConfig
 from trunktune.data.cells import BadRecord, find_path, plain_name
@@ -28,6 +28,10 @@ class Layout:
     @property
     def has_pairs(self) -> bool:
         return FORMATS[self.format].holds_pairs
+
+    @property
+    def is_chained_table(self) -> bool:
+        return bool(self.output and FORMATS[self.format].links)
 
     @property
     def patterns(self) -> PatternConfig:
@@ -66,7 +70,13 @@ def find_layout(source: SourceConfig, inputs: Sequence[str], output: str | None)
         )
     if braced := [name for name in (*inputs, output) if {"{", "}"} & set(name)]:
         raise UserError(f"A prompt cannot name the column '{braced[0]}'. Remove its braces.")
-    return Layout("table", inputs, output, [c for c in header if c not in (*inputs, output)])
+    table = Layout("table", inputs, output)
+    format = replace(reader, patterns=table.patterns).recognise(header)
+    links = FORMATS[format].links if format else None
+    unused = [
+        c for c in header if c not in (*inputs, output) and plain_name(c) not in (links or ())
+    ]
+    return replace(table, format=format if format and links else "table", unused=unused)
 
 
 def _header(source: SourceConfig, is_header: Callable[[Sequence[str]], bool]) -> list[str]:

@@ -84,9 +84,9 @@ def draft_config(
     data = prepared(TEST_FRACTIONS[0])
     if (test_fraction := _test_fraction(data)) != TEST_FRACTIONS[0]:
         data = prepared(test_fraction)
-    conversations = islice(data.prompts.conversations("train"), ANSWERS_READ)
-    questions = [q for c in conversations for q in final_questions(c) if not q.answer.is_empty]
-    metrics, reason = _metrics(questions, layout, type)
+    questions = (q for own in data.prompts.conversations("train") for q in final_questions(own))
+    answered = islice((own for own in questions if not own.answer.is_empty), ANSWERS_READ)
+    metrics, reason = _metrics([*answered], layout, type)
     lengths = [np.diff(data.tokens.split(split).example_starts) for split in SPLITS]
     longest = int(np.concatenate(lengths).max())
     text = render_page(
@@ -115,10 +115,15 @@ def draft_config(
         validation_fraction=fractions.get("validation_fraction"),
     )
     harmless = list(filter(is_harmless, layout.unused))  # The data's notes name the others.
-    unused = [f"The prompt leaves out the columns {harmless[:20]}."] if harmless else []
+    notes = [f"The prompt leaves out the columns {harmless[:20]}."] if harmless else []
+    if layout.is_chained_table:
+        notes.append(
+            "Rows are linked into chats by their id and their parent's, so each is asked after "
+            "those above it. If every row stands alone, add `format: table` under `data`."
+        )
     if sum(data.prompts.manifest.records.values()) < sum(records.manifest.records.values()):
-        unused.append("Some answers are no JSON, and a run stops at them. `audit` lists them.")
-    return Draft(text, [*unused, *data.notes])
+        notes.append("Some answers are no JSON, and a run stops at them. `audit` lists them.")
+    return Draft(text, [*notes, *data.notes])
 
 
 def _type_of(questions: Sequence[Question]) -> str:
@@ -146,9 +151,10 @@ def _test_fraction(data: Prepared) -> float:
     groups = {s: {c.group for c in data.prompts.conversations(s)} for s in SPLITS}
     if len(groups["test"]) >= FEWEST_CONVERSATIONS:
         return usual
-    if any(stable_fraction(0, group) >= usual for group in groups["test"]):
+    if not data.prompts.manifest.test_is_held_out:
         return usual
-    places = np.array([stable_fraction(0, group) for group in set(chain(*groups.values()))])
+    seed = data.config.data.split_seed
+    places = np.array([stable_fraction(seed, group) for group in set(chain(*groups.values()))])
     return next((f for f in TEST_FRACTIONS if (places < f).sum() >= FEWEST_CONVERSATIONS), usual)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from trunktune.data.splits import FEWEST_CONVERSATIONS
 from trunktune.errors import UserError
 from trunktune.evaluation.intervals import Interval, paired_interval, score_interval
+from trunktune.evaluation.matches import MOST_LEFT_OUT
 from trunktune.evaluation.predictions import Results
 from trunktune.evaluation.verdict import unseen_by
 from trunktune.metrics.metric import Metric
@@ -52,6 +53,7 @@ class Sweep:
             for trial in self.ranked():
                 if done < wanted:
                     attempt(trial, share)
+                    trial.failure = trial.failure or self._fault_in_asking(trial)
                     done += not trial.failure
             wanted = max(math.ceil(wanted / KEPT_ONE_IN), FINALISTS)
 
@@ -82,14 +84,29 @@ class Sweep:
     def groups(self) -> list[str]:
         """The conversation of each item that counts."""
         rows = next(own.results.rows for own in self.trials if own.results)
-        return [row.group for row in compress(rows, self._unseen())]
+        return [row.group for row in compress(rows, self._common())]
 
     def _rows(self, trial: Trial) -> np.ndarray:
         assert trial.results
-        return trial.results.statistics[self.metric.name][self._unseen()]
+        return trial.results.statistics[self.metric.name][self._common()]
 
-    def _unseen(self) -> np.ndarray:
-        unseen = unseen_by(own.results for own in self.trials if own.results)
+    def _common(self) -> np.ndarray:
+        """The items that every trial was asked, and none was trained on."""
+        results = [own.results for own in self.trials if own.results]
+        unseen = unseen_by(results)
         if not unseen.any():
             raise UserError("The trials were trained on every validation item. Keep some apart.")
-        return unseen
+        return np.asarray(unseen & ~np.any([*map(self._left_out, results)], axis=0))
+
+    def _left_out(self, results: Results) -> list[bool]:
+        return [self.metric.name in row.left_out for row in results.rows]
+
+    def _fault_in_asking(self, trial: Trial) -> str:
+        left_out = self._left_out(trial.results) if trial.results else []
+        if sum(left_out) <= MOST_LEFT_OUT * len(left_out):
+            return ""
+        trial.results = None
+        return (
+            f"{sum(left_out):,} of {len(left_out):,} validation prompts are too long for it, or "
+            "its template refuses them."
+        )

@@ -24,7 +24,8 @@ def check_readable(tokens: Tokens, tokenizer: ChatTokenizer, objective: str) -> 
             "or save the model again after resize_token_embeddings."
         )
     if shape.context:
-        longest = int(np.diff(tokens.split("train").example_starts).max(initial=0))
+        lengths = (np.diff(tokens.split(own).example_starts) for own in ("train", "validation"))
+        longest = max(int(own.max(initial=0)) for own in lengths)
         check_length(longest, shape.context, OBJECTIVES[objective])
 
 

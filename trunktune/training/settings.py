@@ -10,6 +10,10 @@ DEFAULT_EPOCHS = 2
 LORA_LEARNING_RATE = 2e-3
 FULL_LEARNING_RATE = 2e-4
 MEASURED_WIDTH = 576  # The hidden size at which those two were chosen; see docs/results.md.
+NO_VALIDATION = (
+    "training.keep_best and training.patience need validation records. Raise "
+    "data.validation_fraction and training.validation_records."
+)
 
 
 def lora_settings(training: TrainingConfig) -> dict[str, Any] | None:

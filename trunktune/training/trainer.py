@@ -81,11 +81,14 @@ class TreeTrainer(WithoutRandomState, Trainer):
 
     def begin(self, steps_done: int = 0) -> None:
         """Call this before `train`, which may load a checkpoint over the starting weights."""
-        steps = map(self.schedule.batch, range(steps_done, self.args.max_steps))
-        batches = chain(([self.records[i] for i in step] for step in steps), [self.eval_dataset])
-        count = self.args.max_steps - steps_done + 1
+        steps, epoch = range(steps_done, self.args.max_steps), self.schedule.steps_per_epoch
+        # In a long run each process meets every record, so one whole epoch stands for all.
+        is_long = len(steps) > (self.args.world_size + 1) * epoch
+        steps = range(epoch) if is_long else steps
+        whole = ([self.records[index] for index in self.schedule.batch(step)] for step in steps)
+        batches = whole if is_long else map(self._own_share, whole)
         with self.accelerator.autocast():
-            self.loss.begin(map(self._own_share, batches), count)
+            self.loss.begin(chain(batches, [self._own_share(self.eval_dataset)]), len(steps) + 1)
 
     def try_step(self, records: Records) -> tuple[float, float]:
         """In place of `train`: the seconds that the loss's preparation takes, and the step."""

@@ -24,12 +24,12 @@ from trunktune.training.callbacks import Reporter, Saver, Validator, best_step, 
 from trunktune.training.checkpoints import step_of
 from trunktune.training.job import HISTORY, Job
 from trunktune.training.launch import as_worker
-from trunktune.training.settings import learning_rate, trainer_settings
+from trunktune.training.settings import NO_VALIDATION, learning_rate, trainer_settings
 from trunktune.training.sharding import ShardedTrainer, shard_file
 from trunktune.training.trainable import budget_for, trainable_model
 from trunktune.training.trainer import TreeTrainer, training_arguments
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("trunktune.training.worker")  # As a worker, it is `__main__`.
 
 
 @memory_advice()
@@ -40,10 +40,7 @@ def train(job: Job, notify: Callable[[], None] = lambda: None) -> None:
     chosen = np.random.default_rng(job.seed).permutation(len(held_out))
     validation = [held_out[index] for index in chosen[: training.validation_records].tolist()]
     if not validation and (training.keep_best or training.patience):
-        raise UserError(
-            "training.keep_best and training.patience need validation records. Raise "
-            "data.validation_fraction and training.validation_records."
-        )
+        raise UserError(NO_VALIDATION)
     device = choose_device(job.base_model.device)
     dtype = dtype_for(job.base_model)
     settings = trainer_settings(training, len(records), bool(validation))
@@ -125,7 +122,9 @@ def _history(trainer: TreeTrainer, job: Job, precision: str, resumed_from: int) 
 
 def main() -> None:
     job = Job.model_validate_json(Path(sys.argv[1]).read_bytes())
-    logging.basicConfig(format="%(message)s")
+    # The launching process shows stderr only after a failure.
+    is_first = os.environ.get("LOCAL_RANK", "0") == "0"
+    logging.basicConfig(format="%(message)s", stream=sys.stdout if is_first else sys.stderr)
     quiet_libraries()
     claim_process()
     with as_worker(job, int(sys.argv[2])):

@@ -1,7 +1,6 @@
 """CSV and its kin."""
 
 import csv
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -47,8 +46,10 @@ def delimited_rows(table: DataFile) -> Numbered:
 def _has_bare_quotes(table: DataFile) -> bool:
     """A spreadsheet quotes its tab-separated cells, but most scripts write a quote as it is."""
     with table.open("rt") as file, suppress(csv.Error):
-        deque(csv.reader(table.lines(file), delimiter="\t", strict=True), maxlen=0)
-        return False
+        rows = csv.reader(table.lines(file), delimiter="\t", strict=True)
+        if sum(1 for _ in rows) == rows.line_num:
+            return False
+    # A cell that truly goes over several lines leaves some of them with fewer tabs.
     with table.open("rt") as file:
         return len({line.count("\t") for line in table.lines(file) if line.strip()}) == 1
 

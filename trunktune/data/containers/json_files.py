@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from trunktune.data.cells import BadRecord, too_deep
+from trunktune.data.cells import BadRecord, SpeltNumber, too_deep
 from trunktune.data.chat import is_message
 from trunktune.data.containers.file import DataFile, Numbered
 from trunktune.data.conversation import Row
@@ -15,20 +15,9 @@ from trunktune.errors import UserError
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
-class _Written(float):
-    """A JSON number that remembers its spelling, so that a cell `1.10` does not become 1.1."""
-
-    text: str
-
-    def __new__(cls, text: str) -> "_Written":
-        number = super().__new__(cls, text)
-        number.text = text
-        return number
-
-
 # pandas and Python write an empty cell as a bare NaN.
 _DECODER = json.JSONDecoder(
-    parse_float=_Written, parse_constant=lambda word: None if word == "NaN" else float(word)
+    parse_float=SpeltNumber, parse_constant=lambda word: None if word == "NaN" else float(word)
 )
 
 
@@ -99,7 +88,7 @@ def _row(value: Any) -> Row | BadRecord:
     if not isinstance(value, dict):
         return BadRecord('a record must be a JSON object, such as {"text": "…"}.')
     return {
-        key: item.text if isinstance(item, _Written) and item.text != repr(item) else item
+        key: item.text if isinstance(item, SpeltNumber) and item.text != repr(item) else item
         for key, item in value.items()
     }
 

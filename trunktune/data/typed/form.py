@@ -23,6 +23,8 @@ class AnswerForm(Stored):
     labels: list[str] = []
     json_schema: dict[str, Any] | None = None
     separators: Separators = SPACINGS[0]
+    spaces_after_prompts: int = 0
+    """How most training prompts end. A template may hand those spaces to the answer."""
 
     @cached_property
     def instruction(self) -> str:

@@ -43,7 +43,7 @@ class Place:
         types = [own for own in self.types if own != "integer" or "number" not in self.types]
         schema: Schema = {"type": types if types[1:] else types[0]}
         if self._is_a_choice:
-            schema["enum"] = [*sorted(self.texts), *[None] * ("null" in types)]
+            schema["enum"] = [*sorted(self.texts), *([None] if "null" in types else [])]
         if self.items:
             schema["items"] = self.items.schema()
         if "object" in types and not self._is_a_mapping:

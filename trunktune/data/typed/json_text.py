@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
-from trunktune.data.cells import BadRecord, check_value, too_deep
+from trunktune.data.cells import BadRecord, SpeltNumber, check_value, too_deep
 
 Separators = tuple[str, str]
 """What follows an item, and what follows a key."""
@@ -12,19 +12,10 @@ Separators = tuple[str, str]
 SPACINGS: tuple[Separators, ...] = ((", ", ": "), (",", ":"), (",", ": "), (", ", ":"))
 
 
-class _Decimal(float):
-    text: str
-
-    def __new__(cls, text: str) -> Self:
-        number = super().__new__(cls, text)
-        number.text = text
-        return number
-
-
 def parsed(text: str) -> Any:
     try:
         value = json.loads(
-            text, parse_float=_Decimal, parse_constant=_refuse, object_pairs_hook=_object
+            text, parse_float=SpeltNumber, parse_constant=_refuse, object_pairs_hook=_object
         )
     except ValueError as error:
         raise BadRecord(f"the answer is no JSON ({error}).") from None
@@ -42,7 +33,7 @@ def written(value: Any, separators: Separators) -> str:
         return f"{{{comma.join(pairs)}}}"
     if isinstance(value, list):
         return f"[{comma.join(written(own, separators) for own in value)}]"
-    if isinstance(value, _Decimal):
+    if isinstance(value, SpeltNumber):
         return value.text
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 

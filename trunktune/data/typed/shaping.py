@@ -27,6 +27,7 @@ def shaped(prompts: Prompts, config: AnswersConfig, max_bad_fraction: float = 0)
     if config.type == "text":
         return prompts
     form, notes = form_of(prompts, config)
+    form = form.model_copy(update={"spaces_after_prompts": _usual_spaces(prompts)})
     check, faults, folder = checker(form), Faults(max_bad_fraction), scratch_folder()
     counts, rewritten, unfit = Counter[str](), Counter[str](), dict[str, list[str]]()
 
@@ -34,10 +35,7 @@ def shaped(prompts: Prompts, config: AnswersConfig, max_bad_fraction: float = 0)
         main = prompts.manifest.records[split] - prompts.manifest.mixed_in.get(split, 0)
         for at, conversation in enumerate(prompts.conversations(split)):
             try:
-                for question in _answered(conversation):
-                    if (text := form.tidied(question.answer.content)) != question.answer.content:
-                        rewritten[split] += text != question.answer.content.strip()
-                        question.answer.content, question.answer.trusted = text, []
+                rewritten[split] += _tidy(conversation, form)
                 for question in _answered(conversation) if at < main else ():
                     check(question)
             except BadRecord as error:
@@ -68,16 +66,29 @@ def held_to(cases: Prompts, form: AnswerForm) -> Prompts:
     """A suite's cases, with their answers in a trained model's spelling, spacing and order."""
 
     def tidied(conversation: Conversation) -> dict[str, Any]:
-        for question in _answered(conversation):
-            answer = question.answer
-            if (text := form.tidied(answer.content)) != answer.content:
-                answer.content, answer.trusted = text, []
+        _tidy(conversation, form)
         return conversation.to_json()
 
     folder = scratch_folder()
     for split in SPLITS:
         write_lines(folder / f"{split}.jsonl", map(tidied, cases.conversations(split)))
     return Prompts.seal(folder, cases.manifest.model_copy(update={"form": form}))
+
+
+def _tidy(conversation: Conversation, form: AnswerForm) -> int:
+    """Returns how many answers changed by more than the white space around them."""
+    changed = 0
+    for answer in (question.answer for question in _answered(conversation)):
+        if (text := form.tidied(answer.content)) != answer.content:
+            changed += text != answer.content.strip()
+            answer.content, answer.trusted = text, []
+    return changed
+
+
+def _usual_spaces(prompts: Prompts) -> int:
+    texts = (question.text for question in _questions(prompts, "train"))
+    spaces = Counter(len(text) - len(text.rstrip(" ")) for text in texts)
+    return max(spaces, key=spaces.__getitem__, default=0)
 
 
 def form_of(prompts: Prompts, config: AnswersConfig) -> tuple[AnswerForm, list[str]]:
@@ -133,7 +144,7 @@ def checker(form: AnswerForm) -> Callable[[Question], None]:
             raise BadRecord("an answer with reasoning or a tool call needs answers.type: text.")
         if validator:
             validator.value_of(answer.content)
-        elif not form.label_for(answer.content):
+        elif form.labels and not form.label_for(answer.content):
             hint = suggestion(answer.content, form.labels)
             raise BadRecord(f"{answer.content!r:.80} is not among answers.labels. {hint:.200}")
 
