@@ -12,9 +12,10 @@ parameters:
     output: "{meaning_representation}"
     max_length: 256
   training:
-    epochs: 1.4
+    epochs: 2
+    batch_size: 16
     learning_rate: 2e-3
   evaluation:
     metrics: [exact_match, rouge2]
-    max_new_tokens: 128
+    max_new_tokens: 96
   promotion: {metric: exact_match, stage: staging}
