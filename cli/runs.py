@@ -108,9 +108,11 @@ def evaluate(
     examinee = Examinee.of(version).model_dump(mode="json")
     run = pipeline(config.model_dump(), examinee, is_new, outcome.against)
     finished = _finish(run, summary, version, outcome)
-    if gate and finished.verdict() is None:
+    if not gate:
+        return
+    if (verdict := finished.verdict()) is None:
         raise UserError(f"--gate needs a finished run, and {run.name} is {run.status}.")
-    if gate and not all(check["passed"] for check in finished.verdict()["checks"]):
+    if not all(check["passed"] for check in verdict["checks"]):
         sys.exit(GATE_FAILED)
 
 

@@ -39,7 +39,7 @@ class Guess:
     """One `text` for every question or, without it, the input unchanged.
 
     That is a `column` of the record, or else the prompt less the words that all prompts have.
-    `shuffled` are the candidate's answers, each for another test item than its own.
+    `shuffled` are the candidate's answers, dealt out to the test items at random.
     """
 
     text: str | None = None

@@ -55,8 +55,11 @@ def check_writable_folder(destination: str) -> None:
     with reaching(destination):
         if folder.is_mount():
             raise OSError("it is a mount point, which cannot be replaced. Name a folder inside it.")
-        existing = next(parent for parent in folder.resolve().parents if parent.exists())
-        tempfile.TemporaryDirectory(dir=existing).cleanup()
+        tempfile.TemporaryDirectory(dir=existing_parent(folder.resolve())).cleanup()
+
+
+def existing_parent(folder: Path) -> Path:
+    return next(parent for parent in folder.parents if parent.exists())
 
 
 def upload(folder: Path, url: str) -> None:

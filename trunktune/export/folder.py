@@ -19,7 +19,14 @@ from trunktune.errors import UserError
 from trunktune.export.agreement import Agreement
 from trunktune.export.card import Lineage, write_card
 from trunktune.export.check import compare_with_evaluated
-from trunktune.export.destination import Export, ExportManifest, check_destination, reaching, upload
+from trunktune.export.destination import (
+    Export,
+    ExportManifest,
+    check_destination,
+    existing_parent,
+    reaching,
+    upload,
+)
 from trunktune.export.gguf.check import compare_with_served
 from trunktune.export.gguf.writing import FILE, GgufWriter
 from trunktune.export.hugging_face import carry_over, nesting_of, write_folder
@@ -129,7 +136,7 @@ def export(
 @contextmanager
 def _room_beside(output: Path) -> Iterator[Path]:
     """A folder on the same disk, which is removed whatever happens."""
-    existing = next(parent for parent in output.parents if parent.exists())
+    existing = existing_parent(output)
     try:
         with (
             tempfile.TemporaryDirectory(prefix=f".{output.name}-", dir=existing) as beside,

@@ -63,14 +63,11 @@ class Reworded(Completer):
 
     def _as_today(self, text: str, item: Item, own_item: Item) -> str:
         pairs = list(zip(item.questions, own_item.questions, strict=True))
-        for today, own in pairs:
-            if self._form and text == self._form.tidied(own.reference):
+        for today, own in pairs:  # A cell may hold the separator, and then parses wrongly.
+            if text == own.reference or (self._form and text == self._form.tidied(own.reference)):
                 return today.reference
         if all(today.answer.content == own.answer.content for today, own in pairs):
             return text
-        for today, own in pairs:  # A cell may hold the separator, and then parses wrongly.
-            if text == own.reference:
-                return today.reference
         return self.rewording.answer(
             text, item.first.answer.cells is not None, item.first.reference
         )

@@ -188,11 +188,8 @@ def _at_its_best(
     is_rival: bool = False,
     is_lenient: bool = True,
 ) -> Reworded:
-    stored, today, rewording = (
-        model.manifest,
-        prompts.manifest,
-        _rewording(model, prompts, settings),
-    )
+    stored, today = model.manifest, prompts.manifest
+    rewording = _rewording(model, prompts, settings)
     is_reworded = stored.patterns.output != today.patterns.output or stored.form != today.form
     sampled = OBJECTIVES[stored.training.objective].answer_limit(stored.training) or 0
     room = Room()
