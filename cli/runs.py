@@ -57,6 +57,10 @@ def prepared_training(
         if not is_remote(file):
             check_writable_folder(destination)
     check_resolved(config, start.model if start else None, is_remote(file))
+    if config.training.processes != 1 and not is_remote(file):
+        from trunktune.training.sharding import check_machine
+
+        check_machine(config.base_model, config.training)
     config, start_id = reachable(file, config), start and start.stored().id
     changes |= options_for_a_trial(file, trial) if trial else {}
     kind = trial_pipeline if trial else training_pipeline

@@ -10,6 +10,7 @@ from pipelines.contest import Contest
 from pipelines.shared import Candidate
 from steps.evaluation import evaluate_base, evaluate_incumbent, evaluate_tuned
 from steps.promotion import find_incumbent, promote
+from steps.training import check_training
 from trunktune.config import EncodingConfig
 from trunktune.parameters import Config
 from zenml_glue.alerts import alert_failure
@@ -26,7 +27,11 @@ def _connect_steps(config: Config, start_id: UUID | None) -> None:
     settings, rule, own = config.evaluation_settings, config.promotion, Candidate(config, start_id)
     prompts, start, weights = own.prompts, own.start, own.weights
     metrics = scorers_fingerprint(config.metrics, settings.rewards)
-    contest = Contest(config, prompts, weights, after=own.tokens)
+    prepared = own.tokens
+    if config.training.has_needs:
+        prepared = "check_training"
+        check_training(own.tokens, own.tokenizer, config.training, id=prepared)
+    contest = Contest(config, prompts, weights, after=prepared)
     # In this order, faults in the data show before weights load, and in a metric before training.
     base = evaluate_base(
         prompts,

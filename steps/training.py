@@ -1,4 +1,4 @@
-"""The step that trains."""
+"""The step that trains, and the check before it."""
 
 from typing import Annotated
 
@@ -15,6 +15,13 @@ from trunktune.reports.tokens import sample_views
 from zenml_glue.caching import CACHED
 from zenml_glue.uploads import fetched
 from zenml_glue.watching import watching
+
+
+@step(cache_policy=CACHED)
+def check_training(tokens: Tokens, tokenizer: ChatTokenizer, training: TrainingConfig) -> None:
+    from trunktune.training.needs import check_needs
+
+    check_needs(tokens, tokenizer, training)
 
 
 @step(cache_policy=CACHED, output_materializers=TunedModelMaterializer)

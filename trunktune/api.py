@@ -112,7 +112,7 @@ def check_settings(config: Config) -> None:
     training = config.training
     check_installed(config)
     check_magnitudes(training)
-    if (training.keep_best or training.patience) and not training.validation_records:
+    if training.needs_validation and not training.validation_records:
         raise UserError(NO_VALIDATION)
     if training.has_library_options:
         from trunktune.training.options import check_options

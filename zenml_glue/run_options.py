@@ -34,6 +34,7 @@ def steps_of(config: Config, trains: bool = True) -> list[str]:
         *(step_name("rival", name) for name in evaluation.rivals),
         *(step_name("cases", name) for name in evaluation.suites),
         *(step_name("suite", name) for name in evaluation.suites),
+        *(["check_training"] if trains and config.training.has_needs else []),
         *(["find_slices"] if evaluation.slice_by else []),
         *(["check_judge", "judge_answers"] if evaluation.judge else []),
     ]

@@ -216,3 +216,11 @@ def test_a_users_fault_exits_2_before_any_weights_load(weightless, change, remed
     done = weightless.run("--set", change, status=2)
     assert remedy in done.stderr and len(done.stderr.splitlines()) <= 3
     assert "Traceback" not in done.stdout + done.stderr
+
+
+def test_what_training_lacks_shows_before_the_base_model_is_asked(weightless, monkeypatch):
+    best = "--set", "training.keep_best=true", "--set", "data.validation_fraction=0"
+    assert "need validation records" in weightless.run(*best, status=2).stderr
+    monkeypatch.setitem(weightless.environment, "PET_NNODES", "2")
+    sharded = "--set", "training.sharding=fsdp", "--set", "training.processes=2"
+    assert "within one machine" in weightless.run(*sharded, status=2).stderr

@@ -129,6 +129,8 @@ def test_sharding_refuses_what_the_starting_model_brings(base):
     start, _ = tuned_on(base, lora={"use_dora": True}, max_steps=1)
     with pytest.raises(UserError, match="start_from has use_dora"):
         prepare(run_on(base, start_from=str(start.path), processes=2, sharding="fsdp"))
+    with pytest.raises(UserError, match="cannot merge an adapter"):
+        prepare(run_on(base, start_from=str(start.path), processes=2, sharding="fsdp", lora=None))
 
 
 def test_own_trainable_tokens_join_the_templates():

@@ -65,6 +65,20 @@ class TrainingConfig(Section):
             yield f"training.arguments.optim must be one of {', '.join(_SHARDED_OPTIMISERS)}."
 
     @property
+    def needs_validation(self) -> bool:
+        return bool(self.keep_best or self.patience)
+
+    @property
+    def needs_known_tokens(self) -> bool:
+        """Whether the template may add none to the vocabulary."""
+        return bool(self.sharding and self.lora)
+
+    @property
+    def has_needs(self) -> bool:
+        """Whether some data would not suit these settings."""
+        return self.needs_validation or self.needs_known_tokens
+
+    @property
     def has_library_options(self) -> bool:
         """Whether any key goes to transformers or peft under its own name."""
         return bool(self.arguments or (self.lora and self.lora.model_extra))

@@ -33,6 +33,11 @@ def check_shardable(config: Config, start: TunedModel | None) -> None:
     if config.base_model.quantization:
         raise UserError("training.sharding: these weights are quantised, and cannot be. Remove it.")
     peft = adapter_settings(start.weights) if start and is_adapter(start.weights) else {}
+    if peft and not config.training.lora:
+        raise UserError(
+            "training.sharding: it cannot merge an adapter. Export training.start_from, and start "
+            "from that folder."
+        )
     if key := next((own for own in _NOT_PLAIN_LORA if peft.get(own) not in _UNSET), None):
         raise UserError(
             f"training.sharding: it takes plain LoRA only, and training.start_from has {key}. "

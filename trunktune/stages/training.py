@@ -24,8 +24,9 @@ from trunktune.stages.calibration import with_calibration
 from trunktune.training.checkpoints import Watcher
 from trunktune.training.job import HISTORY, Job
 from trunktune.training.launch import count_processes, launch
+from trunktune.training.needs import check_needs
 from trunktune.training.readable import check_readable
-from trunktune.training.sharding import check_sharding
+from trunktune.training.sharding import check_machine
 from trunktune.training.worker import train
 
 
@@ -43,14 +44,15 @@ def finetune(
     job = job_for(tokens, tokenizer, base_model, training, seed, rewards, start)
     base = job.base_model
     check_readable(tokens, tokenizer, training.objective)
+    check_needs(tokens, tokenizer, training)
+    check_machine(base, training)
     if start:
         start.check_files()
         start.check_base(base_model.id)
     fingerprint = _fingerprint(base) if training.lora else None
     job.checkpoint = watcher.fetch(scratch_folder())
-    check_sharding(job)
     with telling_of_a_full_disk(job.output):
-        if processes := count_processes(job):
+        if processes := count_processes(base, training):
             launch(job, processes, lambda: watcher.poll(job.output))
         else:
             train(job, lambda: watcher.poll(job.output))

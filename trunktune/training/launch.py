@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 import psutil
 import torch
 
+from trunktune.config import BaseModelConfig, TrainingConfig
 from trunktune.errors import UserError
 from trunktune.models.hardware import choose_device, usable_threads
 from trunktune.training.job import Job
@@ -23,9 +24,9 @@ from trunktune.training.job import Job
 RENDEZVOUS = "PET_NNODES"  # torch's launcher reads each of its options from a PET_ variable.
 
 
-def count_processes(job: Job) -> int:
+def count_processes(base: BaseModelConfig, training: TrainingConfig) -> int:
     """How many to start on this machine; 0 to train in the calling process."""
-    wanted, device = job.training.processes, choose_device(job.base_model.device)
+    wanted, device = training.processes, choose_device(base.device)
     gpus = torch.cuda.device_count() if device.type == "cuda" else 0
     count = (gpus or (2 if device.type == "cpu" else 1)) if wanted == "auto" else wanted
     if device.type != "cpu" and count > max(gpus, 1):

@@ -14,40 +14,33 @@ from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor
 from transformers.distributed import DistributedConfig
 
+from trunktune.config import BaseModelConfig, TrainingConfig
 from trunktune.errors import UserError
 from trunktune.models.adapters import trainable_weights
 from trunktune.models.hardware import choose_device, own_part
 from trunktune.models.placement import Placement, dtype_for
 from trunktune.objectives.objective import Records
 from trunktune.private.of_transformers import WithOwnCheckpoints
-from trunktune.prompts.tokenizer import ChatTokenizer
-from trunktune.training.job import Job
 from trunktune.training.launch import RENDEZVOUS, count_processes
 from trunktune.training.trainer import TreeTrainer
 
 
-def check_sharding(job: Job) -> None:
-    """What the config alone does not show."""
-    if job.training.sharding and (fault := next(_faults(job), None)):
+def check_machine(base: BaseModelConfig, training: TrainingConfig) -> None:
+    """Whether this machine can run the processes that are asked for, and shard among them."""
+    processes = count_processes(base, training)
+    if training.sharding and (fault := next(_faults(base, processes), None)):
         raise UserError(f"training.sharding: {fault}")
 
 
-def _faults(job: Job) -> Iterator[str]:
+def _faults(base: BaseModelConfig, processes: int) -> Iterator[str]:
     if os.environ.get(RENDEZVOUS, "1") != "1":
         yield f"it works within one machine. Unset {RENDEZVOUS}, or remove it to use DDP."
-    if count_processes(job) < 2:
+    if processes < 2:
         yield "there is only one device here. Give the step several GPUs, or remove it."
-    if torch.accelerator.is_available() and choose_device(job.base_model.device).type == "cpu":
+    if torch.accelerator.is_available() and choose_device(base.device).type == "cpu":
         yield "it takes this machine's GPUs. Set base_model.device to auto."
-    if dtype_for(job.base_model) == torch.float16:
+    if dtype_for(base) == torch.float16:
         yield "it does not scale float16 gradients. Set base_model.precision to float32."
-    if job.adapter and not job.training.lora:
-        yield "it cannot merge an adapter. Export training.start_from, and start from that folder."
-    if job.training.lora and ChatTokenizer(job.tokenizer).manifest.new_token_ids:
-        yield (
-            "under LoRA it cannot train the rows of the template's new tokens. Use an instruct "
-            "model's own template, `prompt.template: plain`, or `training.lora: null`."
-        )
 
 
 def sharded() -> Placement:

@@ -24,7 +24,7 @@ from trunktune.training.callbacks import Reporter, Saver, Validator, best_step, 
 from trunktune.training.checkpoints import step_of
 from trunktune.training.job import HISTORY, Job
 from trunktune.training.launch import as_worker
-from trunktune.training.settings import NO_VALIDATION, learning_rate, trainer_settings
+from trunktune.training.settings import learning_rate, trainer_settings
 from trunktune.training.sharding import ShardedTrainer, shard_file
 from trunktune.training.trainable import budget_for, trainable_model
 from trunktune.training.trainer import TreeTrainer, training_arguments
@@ -39,8 +39,6 @@ def train(job: Job, notify: Callable[[], None] = lambda: None) -> None:
     records, held_out = (job.objective.records(tokens, own) for own in ("train", "validation"))
     chosen = np.random.default_rng(job.seed).permutation(len(held_out))
     validation = [held_out[index] for index in chosen[: training.validation_records].tolist()]
-    if not validation and (training.keep_best or training.patience):
-        raise UserError(NO_VALIDATION)
     device = choose_device(job.base_model.device)
     dtype = dtype_for(job.base_model)
     settings = trainer_settings(training, len(records), bool(validation))
