@@ -21,7 +21,7 @@ from trunktune.models.merging import merged, obstacle_to_merging
 from trunktune.models.placement import Placement, dtype_for, where_it_fits
 from trunktune.models.stored import TunedModel, is_adapter, with_weights
 from trunktune.private.of_bitsandbytes import compute_in, forbid_repacking
-from trunktune.process import keep_freed_memory
+from trunktune.process import keep_freed_memory, release_freed_memory
 from trunktune.tree.probe import enable_trees
 
 
@@ -43,6 +43,7 @@ def load_base(
         options["quantization_config"] = BitsAndBytesConfig(**settings)
     hide_loading_bars()
     gc.collect()  # Models hold reference cycles, so the one before this may still be in memory.
+    release_freed_memory()  # The weights' file is mapped, and cannot use the room that it left.
     model = load_complete(
         kind or AutoModelForCausalLM,
         "base_model.id",
