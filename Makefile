@@ -39,3 +39,4 @@ bench: install
 	$(BIN)/python -m benchmarks.preparation
 	$(BIN)/python -m benchmarks.labels
 	$(BIN)/python -m benchmarks.long_inputs
+	$(BIN)/python -m benchmarks.plans

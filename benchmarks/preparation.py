@@ -2,15 +2,12 @@
 
 import csv
 import json
-import os
-import subprocess
-import sys
-import time
 from collections.abc import Iterable
 from itertools import cycle
 from pathlib import Path
 
-from benchmarks.works import DATA, ROOT
+from benchmarks.processes import measure
+from benchmarks.works import DATA
 from trunktune.files import scratch_folder
 
 
@@ -32,15 +29,9 @@ def _document(rows: Iterable[object]) -> Path:
 
 
 def _measure(title: str, config: str, source: Path) -> None:
-    command = [sys.executable, ROOT / "run.py", "inspect", "--config", config, "--data", source]
-    command += ["--set", "data.test_fraction=0", "--set", "data.validation_fraction=0"]
-    start = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    assert status == 0
-    print(
-        f"{title}: {time.perf_counter() - start:.0f} s, {usage.ru_maxrss / 2**20:.2f} GB",
-        flush=True,
-    )
+    whole = "--set", "data.test_fraction=0", "--set", "data.validation_fraction=0"
+    found = measure("inspect", "--config", config, "--data", source, *whole)
+    print(f"{title}: {found.seconds:.0f} s, {found.peak_gb:.2f} GB", flush=True)
 
 
 def main() -> None:

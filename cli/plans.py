@@ -27,7 +27,7 @@ def show(file: ConfigFile, as_json: bool) -> None:
         listing.add_row(printable(name), str(timedelta(seconds=round(seconds))))
     console.print(listing)
     say(
-        f"\n{found.steps:,} steps, and at most {found.peak_gb:.1f} GB on the {found.device}.",
+        f"\n{found.steps:,} steps, and about {found.peak_gb:.1f} GB on the {found.device}.",
         "bold",
     )
     for name, count in found.requests.items():

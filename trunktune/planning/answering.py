@@ -69,8 +69,13 @@ class Answering:
             distinct.pop()
         base.continuations([max(self.prompts, key=len)], 1)  # For the peak of memory.
         self.rates = self._rates(distinct, rows)
-        grown = min(rows * int(self.base_lengths.mean()), self.decoding.cache_tokens)
-        self.untried_bytes = grown * memory.bytes_per_cached_token
+        self.rows, self.bytes_per_token = rows, memory.bytes_per_cached_token
+
+    def untried_bytes(self, shots: int) -> int:
+        """What whole answers add to the cache, and the examples that a rival is shown."""
+        shown = shots * sum(map(len, self.scored)) / max(len(self.scored), 1)
+        grown = int(self.rows * (self.base_lengths.mean() + shown))
+        return min(grown, self.decoding.cache_tokens) * self.bytes_per_token
 
     def seconds(self, lengths: np.ndarray, prompts: Sequence[Ids] = ()) -> float:
         prompts, rates, total = prompts or self.prompts, self.rates, 0.0

@@ -24,6 +24,7 @@ from trunktune.parameters import Config
 from trunktune.planning.answering import Answering
 from trunktune.planning.training import time_training
 from trunktune.stages.tokens import Prepared, prepare
+from trunktune.training.needs import check_needs
 
 SECONDS_OF_A_STEP = 1.5
 """ZenML's own, with storing the step's artifacts."""
@@ -51,6 +52,7 @@ def plan(config: Config, start: TunedModel | None, in_service: int, zenml_steps:
     device, started = choose_device(config.base_model.device), time.perf_counter()
     _check_room(config, device)
     data = prepare(config, start=start)
+    check_needs(data.tokens, data.tokenizer, config.training)
     found = Plan(device=device.type)
     found.stages["Preparing the data"] = time.perf_counter() - started
     exam = Exam(data.prompts, config.evaluation_settings)
@@ -122,7 +124,9 @@ def _evaluation(data: Prepared, exam: Exam, in_service: int) -> tuple[dict[str, 
     stages["The tuned model's answers"] = tuned + fixed - loading
     if in_service:
         stages["The versions in service"] = in_service * tuned
-    return stages, answering.untried_bytes * answers
+    rivals = config.evaluation.rivals.values()
+    shots = max((rival.shots or 0 for rival in rivals if rival.is_local_model), default=0)
+    return stages, answering.untried_bytes(shots) * answers
 
 
 def _requests(config: Config, items: int, in_service: int) -> Iterator[tuple[str, int]]:
