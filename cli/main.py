@@ -4,8 +4,9 @@ import errno
 import functools
 import sys
 from collections.abc import Callable
+from io import TextIOWrapper
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -322,6 +323,8 @@ def score(
 
 def main() -> None:
     quiet_libraries()
+    # A sign that the terminal's encoding lacks must not end a run.
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         trunktune()
     except UserError as error:

@@ -4,6 +4,7 @@ import csv
 import html
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -190,6 +191,9 @@ def test_inspect_follows_the_contract(base_model, tmp_path):
     assert all(len(example["ids"]) == len(example["trained"]) for example in found["examples"])
     assert "⟦red<|im_end|>⟧" in project.run("inspect").stdout
     assert not (tmp_path / "zenml").exists()
+    latin = project.environment | {"PYTHONIOENCODING": "latin-1"}
+    shown = subprocess.run(project.command("inspect"), env=latin, capture_output=True, check=True)
+    assert rb"\u27e6red<|im_end|>\u27e7" in shown.stdout
 
 
 @pytest.fixture(scope="module")
