@@ -68,6 +68,13 @@ def test_chats_and_pairs_read_alike_however_they_are_saved(tmp_path_factory, dra
         assert (read(path), notes(path)) == (expected, ""), path.name
 
 
+def test_a_space_after_each_separator_belongs_to_no_cell(tmp_path):
+    typed = saved(tmp_path, "typed.csv", 'instruction, output\nHi, "Hello, you"\n')
+    assert read(typed) == [[("user", "Hi"), ("assistant", "Hello, you")]]
+    meant = saved(tmp_path, "meant.csv", "instruction,output\nHi, Hello\n")
+    assert read(meant) == [[("user", "Hi"), ("assistant", " Hello")]]
+
+
 def test_a_bare_nan_is_an_empty_cell(tmp_path):
     row = '{"instruction": "Hi", "input": NaN, "output": "Hello"}'
     assert (

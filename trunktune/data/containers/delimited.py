@@ -22,7 +22,13 @@ def delimited_rows(table: DataFile) -> Numbered:
         separator = max(SEPARATORS, key=lambda s: _header_rank(_split(early, s), table))
         is_bare = separator == "\t" and _has_bare_quotes(table)
         quoting: Any = csv.QUOTE_NONE if is_bare else csv.QUOTE_MINIMAL
-        rows = csv.reader(chain(early, lines), delimiter=separator, quoting=quoting, strict=True)
+        rows = csv.reader(
+            chain(early, lines),
+            delimiter=separator,
+            quoting=quoting,
+            skipinitialspace=_is_spaced(_header(_split(early, separator), table)),
+            strict=True,
+        )
         first_line = 1
 
         def numbered() -> Iterator[tuple[int, list[str]]]:
@@ -58,6 +64,15 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
     return list(islice(csv.reader(lines, delimiter=separator), HEADER_SEARCH_ROWS))
 
 
+def _header(rows: list[list[str]], table: DataFile) -> list[str]:
+    return next((row for row in rows if table.is_header(row)), [])
+
+
+def _is_spaced(header: list[str]) -> bool:
+    """Whether a space follows each separator. Elsewhere, one that opens a cell may be meant."""
+    return len(header) > 1 and all(name.startswith(" ") for name in header[1:])
+
+
 def _header_rank(rows: list[list[str]], table: DataFile) -> tuple[bool, int]:
-    header = next((row for row in rows if table.is_header(row)), None)
+    header = _header(rows, table)
     return (True, len(header)) if header else (False, min(map(len, filter(any, rows)), default=0))
