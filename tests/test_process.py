@@ -27,11 +27,13 @@ def test_a_cached_run_imports_nothing_heavy():
 
 def test_the_allocator_is_changed_in_our_own_processes_alone(base_model, monkeypatch):
     calls = []
-    library = SimpleNamespace(mallopt=lambda *setting: calls.append(setting))
+    library = SimpleNamespace(
+        mallopt=lambda *_: calls.append("keep"), malloc_trim=lambda _: calls.append("release")
+    )
     monkeypatch.setattr(process, "ctypes", SimpleNamespace(CDLL=lambda _: library))
     monkeypatch.setattr(process, "_IS_OURS", threading.Event())
     load_base(BaseModelConfig(id=str(base_model), device="cpu"))
     assert not calls
     process.claim_process()
     load_base(BaseModelConfig(id=str(base_model), device="cpu"))
-    assert calls
+    assert set(calls) == {"release", "keep"}
