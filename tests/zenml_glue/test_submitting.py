@@ -209,5 +209,6 @@ def test_only_the_step_that_evaluates_the_weights_downloads_them(base_model, tmp
             result = [path.location for path in overlapping_base_models("{base_model}")]
         """)
     assert protected == [str(base_model)]
-    requests = log.read_text().splitlines()
-    assert sum("GET" in line and "adapter_model.safetensors" in line for line in requests) == 1
+    # A listing names the file too, but in its query.
+    downloads = [line for line in log.read_text().splitlines() if "GET /store/zenml/" in line]
+    assert sum("adapter_model.safetensors" in line for line in downloads) == 1
