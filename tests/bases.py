@@ -1,14 +1,20 @@
 """Save tiny base models to folders, train on them, and change their files."""
 
 import json
+import re
+from importlib.util import find_spec
+from pathlib import Path
 
 from safetensors.torch import load_file, save_file
-from transformers import AutoConfig, AutoModelForImageTextToText
 
+from families import FAMILIES
 from support import colour_rows, write_rows
-from tiny import SHAPE, tiny_model
+from tiny import tiny_model
 from tiny_tokenizers import CHATML, CHATML_TOKENS, tiny_tokenizer
 from trainings import short_run, trained
+
+_TRL_TEMPLATES = Path(find_spec("trl").origin).parent / "chat_templates"
+_CONTROL_TOKEN = re.compile(r"<\|[\w\"-]+\|?>|<\w+\|>|<(?:start|end)_of_\w+>|\[/?[A-Z_]{4,}\]")
 
 
 def save_base(folder, seed=0, knows_template=True, **settings):
@@ -23,23 +29,21 @@ def save_base(folder, seed=0, knows_template=True, **settings):
 
 
 def save_multimodal(base, family="gemma3"):
-    """Save a tiny model that has a vision tower beside its text part."""
-    tokenizer = tiny_tokenizer(template=CHATML, control=CHATML_TOKENS)
-    stops = tokenizer.convert_tokens_to_ids(["<|im_end|>", "</s>"])
-    text = SHAPE | {"vocab_size": len(tokenizer), "eos_token_id": stops, "head_dim": 32}
-    vision = {"hidden_size": 16, "intermediate_size": 16}
-    if family == "gemma3":
-        vision |= {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32}
-        extra = {"mm_tokens_per_image": 4}
-    else:
-        text |= {"layer_types": ["linear_attention", "full_attention"]}
-        text |= {"linear_key_head_dim": 8, "linear_value_head_dim": 8}
-        vision |= {"depth": 1, "num_heads": 2, "out_hidden_size": 32}
-        extra = {}
-    config = AutoConfig.for_model(family, text_config=text, vision_config=vision, **extra)
-    AutoModelForImageTextToText.from_config(config).save_pretrained(base)
-    tokenizer.save_pretrained(base)
-    return base
+    """Save a tiny model that has a vision tower beside its text part, under a plain template."""
+    return save_base(base, family=family)
+
+
+def save_family(folder, family, seed=0, tokenizer_family="byte_level", **settings):
+    """Save a tiny model of one of `FAMILIES`, with a tokenizer and the family's template."""
+    chat = FAMILIES[family]
+    template = (_TRL_TEMPLATES / f"{chat.template}.jinja").read_text(encoding="utf-8")
+    control = sorted({*_CONTROL_TOKEN.findall(template), *chat.stops})
+    tokenizer = tiny_tokenizer(tokenizer_family, template, control)
+    stops = tokenizer.convert_tokens_to_ids([*chat.stops, "</s>"])
+    settings = {"vocab_size": len(tokenizer), "eos_token_id": stops} | settings
+    tiny_model(family, seed, **settings).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
 
 
 def run_on(base, base_model=None, **training):

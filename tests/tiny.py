@@ -4,21 +4,13 @@ import copy
 
 import numpy as np
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
+from families import FAMILIES, MIXED_LAYERS, SHAPE
 from trunktune.tree.merge import Example
 from trunktune.tree.probe import enable_trees
 
 VOCABULARY = 61
-SHAPE = {
-    "hidden_size": 32,
-    "intermediate_size": 48,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 8,
-}
-MIXED_LAYERS = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
 TREE_MODELS = {
     "llama": SHAPE,
     "mistral": SHAPE | {"sliding_window": 5},
@@ -37,13 +29,27 @@ ROW_MODELS = {
 }
 
 
-def tiny_model(family="llama", seed=0, **overrides):
-    torch.manual_seed(seed)
+def tiny_config(family="llama", **overrides):
+    """Return the config for a model type. The overrides go to its language model."""
+    known = FAMILIES.get(family)
     settings = {"vocab_size": VOCABULARY, "initializer_range": 0.2}
     settings |= {"pad_token_id": None, "bos_token_id": 1, "eos_token_id": 2}
-    settings |= (TREE_MODELS | ROW_MODELS).get(family, SHAPE) | overrides
-    config = AutoConfig.for_model(family, **settings)
-    return AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    settings |= known.text if known else (TREE_MODELS | ROW_MODELS).get(family, SHAPE)
+    settings |= overrides
+    if "hidden_size_per_layer_input" in settings:
+        settings.setdefault("vocab_size_per_layer_input", settings["vocab_size"])
+        settings["pad_token_id"] = settings["pad_token_id"] or 0
+    if known and known.wrapper:
+        settings = {"text_config": settings, "pad_token_id": None} | known.wrapper
+    return AutoConfig.for_model(family, **copy.deepcopy(settings))
+
+
+def tiny_model(family="llama", seed=0, **overrides):
+    torch.manual_seed(seed)
+    config = tiny_config(family, **overrides)
+    has_towers = config.get_text_config() is not config
+    auto_class = AutoModelForImageTextToText if has_towers else AutoModelForCausalLM
+    return auto_class.from_config(config, attn_implementation="eager")
 
 
 def with_trees(plain):
