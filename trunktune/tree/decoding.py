@@ -1,0 +1,93 @@
+"""Choose the next token of each answer in a batch, and notice when an answer has ended."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trunktune.tree.merge import Ids
+
+MAX_BATCH_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """The settings of generation. A temperature of 0 is greedy.
+
+    `cache_tokens` bounds the keys and values held at once, and `pass_tokens` one forward pass.
+    """
+
+    stop_ids: Collection[int]
+    max_new_tokens: int
+    temperature: float = 0.0
+    cache_tokens: int = 32_768
+    pass_tokens: int = 32_768
+
+
+class Guide(Protocol):
+    """A guide constrains the decoding of one answer."""
+
+    def allow(self, mask: NDArray[np.bool_]) -> None:
+        """Mark the tokens that may come next."""
+
+    def follow(self, token: int, logprob: float) -> Sequence[int]:
+        """Accept the chosen token, with its log-probability among the allowed ones.
+
+        Return the rest of the answer if no choice is left, and otherwise nothing.
+        """
+
+
+@dataclass
+class Row:
+    prompt: Ids
+    max_new_tokens: int
+    answer: list[int]
+    guide: Guide | None
+
+
+def extend_answers(
+    rows: list[Row], logits: Tensor, decoding: Decoding, advance: Callable[[float], None]
+) -> list[bool]:
+    """Add a token to each row's answer, and return for each row whether it is finished."""
+    steps_done = len(rows[0].answer)
+    _append_next_tokens(rows, logits, decoding.temperature)
+    finished = []
+    progress = []
+    for row in rows:
+        has_ended = row.answer[-1] in decoding.stop_ids or len(row.answer) >= row.max_new_tokens
+        finished.append(has_ended)
+        # A row that ends early also counts the steps that it no longer needs.
+        steps = row.max_new_tokens - steps_done if has_ended else 1
+        progress.append(steps / row.max_new_tokens)
+    advance(sum(progress))
+    return finished
+
+
+def _append_next_tokens(rows: list[Row], logits: Tensor, temperature: float) -> None:
+    guides = [row.guide for row in rows if row.guide]
+    if guides:
+        chosen = _choose_guided_tokens(logits, guides)
+    elif temperature == 0:
+        # In 16 bits, `argmax` takes three times as long as `max`.
+        chosen = logits.max(-1, keepdim=True).indices.tolist()
+    else:
+        chosen = torch.multinomial((logits.float() / temperature).softmax(-1), 1).tolist()
+    for row, tokens in zip(rows, chosen, strict=True):
+        row.answer += tokens
+
+
+def _choose_guided_tokens(logits: Tensor, guides: Sequence[Guide]) -> list[list[int]]:
+    """Return each row's best allowed token, and any tokens that its guide says must follow."""
+    allowed = np.zeros(logits.shape, bool)
+    for guide, mask in zip(guides, allowed, strict=True):
+        guide.allow(mask)
+    forbidden = torch.from_numpy(~allowed).to(logits.device)
+    # Even where all logits are NaN or -inf, the choice must be an allowed token.
+    scores = logits.nan_to_num().masked_fill_(forbidden, float("-inf"))
+    logprobs, tokens = scores.log_softmax(-1, dtype=torch.float32).max(-1)
+    chosen = zip(guides, tokens.tolist(), logprobs.tolist(), strict=True)
+    return [[token, *guide.follow(token, logprob)] for guide, token, logprob in chosen]
