@@ -8,7 +8,7 @@ from trunktune.answers.decoding import Decoder
 from trunktune.config import AnswersConfig
 from trunktune.data.answer_form import AnswerForm
 from trunktune.data.cells import BadRecord
-from trunktune.data.conversation import Conversation, Message
+from trunktune.data.conversation import TYPED_REASONING_END, Conversation, Message
 from trunktune.data.prompts import Prompts
 from trunktune.data.questions import Question, final_questions
 from trunktune.models.calibration import Calibration
@@ -135,7 +135,7 @@ class AnswerType(ABC):
 
 
 def has_reasoning_or_calls(answer: Message) -> bool:
-    return bool(answer.tool_calls or answer.reasoning or "</think>" in answer.content)
+    return bool(answer.tool_calls or answer.reasoning or TYPED_REASONING_END in answer.content)
 
 
 def answered_questions(conversation: Conversation) -> list[Question]:

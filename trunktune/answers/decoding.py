@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from trunktune.data.answer_form import AnswerForm
 from trunktune.data.conversation import Conversation, Message
 from trunktune.data.patterns import columns_of, fill_pattern
+from trunktune.prompts.call_notation import Call
 from trunktune.prompts.encoding import Encoder
 from trunktune.prompts.prompter import Prompter
+from trunktune.prompts.rendering import Tools
 from trunktune.tree.merge import Ids
 
 if TYPE_CHECKING:
@@ -46,6 +48,15 @@ class Reply:
     seconds: float = 0.0
     prompt_tokens: int = 0
     confidence: float | None = None
+    reasoning: str = ""
+    calls: tuple[Call, ...] = ()
+    """The tool calls that a local model wrote. `text` has them too, in the template's notation."""
+    text_beside_calls: str = ""
+
+    @property
+    def content(self) -> str:
+        """The answer without its tool calls."""
+        return self.text_beside_calls if self.calls else self.text
 
 
 class Decoder:
@@ -64,15 +75,19 @@ class Decoder:
         """Return a new guide for each of `count` answers, or none if decoding is free."""
         return []
 
-    def reply(self, prompt: Ids, ids: list[int], guide: Any) -> Reply:
+    def reply(self, prompt: Ids, ids: list[int], guide: Any, tools: Tools = ()) -> Reply:
         """Return the reply that the generated `ids` stand for. There is at least one id."""
-        text = Prompter(self.encoder).decode_answer(ids)
-        if ids[-1] in self.encoder.stop_ids:
-            return Reply(text, "stop", len(ids))
-        decode = self.encoder.vocabulary.decode
-        prompt_opens_reasoning = decode(prompt[-4:]).rstrip().endswith("<think>")
-        has_reasoned = prompt_opens_reasoning or "think>" in decode(ids)
-        return Reply(text, "token_limit", len(ids), has_reasoned=has_reasoned)
+        parsed = Prompter(self.encoder).parse(prompt, ids, tools)
+        is_truncated = ids[-1] not in self.encoder.stop_ids
+        return Reply(
+            parsed.text,
+            "token_limit" if is_truncated else "stop",
+            len(ids),
+            has_reasoned=is_truncated and parsed.has_reasoned,
+            reasoning=parsed.reasoning,
+            calls=parsed.calls,
+            text_beside_calls=parsed.content if parsed.calls else "",
+        )
 
 
 def target_ids(answer: str, form: AnswerForm, encoder: Encoder) -> list[int]:

@@ -1,5 +1,6 @@
 """Constrained decoding of JSON, with a grammar that llguidance builds from the schema."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,7 @@ from trunktune.data.questions import Question
 from trunktune.errors import UserError
 from trunktune.prompts.encoding import Encoder
 from trunktune.prompts.prompter import Prompter
+from trunktune.prompts.rendering import Tools
 from trunktune.tree.merge import Ids
 
 
@@ -37,9 +39,9 @@ class JsonDecoder(Decoder):
     def guides(self, count: int) -> list[Any]:
         return [JsonGuide(self) for _ in range(count)]
 
-    def reply(self, prompt: Ids, ids: list[int], guide: "JsonGuide") -> Reply:
+    def reply(self, prompt: Ids, ids: list[int], guide: "JsonGuide", tools: Tools = ()) -> Reply:
         answer = [token for token in ids[len(self.opening) :] if token not in self.encoder.stop_ids]
-        text = self.encoder.vocabulary.decode(answer).strip()
+        text = self.encoder.parser.without_answer_end(self.encoder.vocabulary.decode(answer))
         return Reply(text, "stop" if guide.is_finished else "token_limit", len(ids))
 
     def can_write(self, question: Question) -> bool:
@@ -102,4 +104,5 @@ def _around_an_answer(form: AnswerForm, encoder: Encoder) -> tuple[list[int], st
 
     start = max(index for index in range(len(ids)) if "{}" in text_from(index))
     before, _, after = text_from(start).partition("{}")
-    return ids[:start].tolist(), before, after
+    # The grammar has only text. Where a control token would follow, the guide stops the answer.
+    return ids[:start].tolist(), before, re.split(vocabulary.control_pattern, after)[0]

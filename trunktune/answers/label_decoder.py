@@ -13,6 +13,7 @@ from trunktune.data.answer_form import AnswerForm
 from trunktune.errors import UserError
 from trunktune.models.calibration import Calibration
 from trunktune.prompts.encoding import Encoder
+from trunktune.prompts.rendering import Tools
 from trunktune.tree.merge import Ids
 
 
@@ -59,7 +60,7 @@ class LabelDecoder(Decoder):
     def guides(self, count: int) -> list[Any]:
         return [LabelGuide(self.root) for _ in range(count)]
 
-    def reply(self, prompt: Ids, ids: list[int], guide: LabelGuide) -> Reply:
+    def reply(self, prompt: Ids, ids: list[int], guide: LabelGuide, tools: Tools = ()) -> Reply:
         if guide.node.label is None:
             return Reply("", "unanswerable")
         if self.calibration:

@@ -74,8 +74,9 @@ class LocalModel:
             )
         seconds_each = (time.perf_counter() - started) / max(len(prompts), 1)
         replies = []
-        for prompt, ids, guide in zip_longest(prompts, answers, guides):
-            reply = decoder.reply(prompt, ids, guide) if ids else Reply("", "unanswerable")
+        for question, prompt, ids, guide in zip_longest(questions, prompts, answers, guides):
+            tools = question.conversation.tools
+            reply = decoder.reply(prompt, ids, guide, tools) if ids else Reply("", "unanswerable")
             replies.append(replace(reply, seconds=seconds_each, prompt_tokens=len(prompt)))
         return replies
 

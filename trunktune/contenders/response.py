@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trunktune.data.cells import as_list, as_text
-from trunktune.data.conversation import split_reasoning
+from trunktune.data.conversation import TYPED_REASONING_END, TYPED_REASONING_START, split_reasoning
 from trunktune.data.tool_calls import append_hermes_calls
 
 Request = dict[str, Any]
@@ -146,7 +146,7 @@ def read_completion(completion: Any, token_limit: int) -> Response:
         failure = "it refused to answer"
     elif reason.lower() not in _FINISHED + _TRUNCATED:
         failure = f"its answer was stopped with the reason '{reason:.80}'"
-    elif is_truncated and (not text or text.startswith("<think>")):
+    elif is_truncated and (not text or text.startswith(TYPED_REASONING_START)):
         failure = OUT_OF_TOKENS
     elif not text:
         failure, may_come_later = "its answer was empty", True
@@ -199,7 +199,7 @@ def _has_reasoned(message: dict[str, Any], usage: dict[str, Any]) -> bool:
     return bool(
         message.get("reasoning")
         or message.get("reasoning_content")
-        or "</think>" in as_text(message.get("content"))
+        or TYPED_REASONING_END in as_text(message.get("content"))
         or (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
         or (usage.get("total_tokens") or 0) > itemized
     )

@@ -12,6 +12,10 @@ from trunktune.config import Identity
 Row = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool", "text"]
 
+# Data and endpoints have no chat template to say how they mark reasoning, so custom decides.
+TYPED_REASONING_START = "<think>"
+TYPED_REASONING_END = "</think>"
+
 _HASHED_AT_ONCE = 2**16
 
 
@@ -161,11 +165,11 @@ class Conversation:
 
 
 def split_reasoning(text: str) -> tuple[str, str]:
-    """Split text into its reasoning and its answer. The prompt may have opened the `<think>`."""
-    reasoning, closing_tag, answer = text.partition("</think>")
+    """Split text into its typed reasoning and its answer. The opening tag may be missing."""
+    reasoning, closing_tag, answer = text.partition(TYPED_REASONING_END)
     if not closing_tag:
         return "", text
-    return reasoning.strip().removeprefix("<think>").strip(), answer.lstrip()
+    return reasoning.strip().removeprefix(TYPED_REASONING_START).strip(), answer.lstrip()
 
 
 def text_hash(text: str) -> str:

@@ -127,7 +127,9 @@ class Evaluator:
         attempts = []
         for item, reply in zip(items, replies, strict=True):
             references = self._labelling.references(list(map(completer.reference, item.answered)))
-            attempts.append(Attempt.from_question(item.first, reply.text, references, column))
+            attempts.append(
+                Attempt.from_question(item.first, reply.text, references, column, reply.reasoning)
+            )
         return AnsweredItems(completer, items, replies, attempts, respelt)
 
     def score(self, answered: AnsweredItems, metric: Metric) -> Scores:

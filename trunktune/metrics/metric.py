@@ -29,6 +29,8 @@ class Attempt:
     """The record's file and row, for error messages."""
     history: Sequence[Mapping[str, Any]] = ()
     """The messages before the answer. Only reward models read them."""
+    reasoning: str = ""
+    """What the model wrote before its answer. Only a user's function may read it."""
 
     @classmethod
     def from_question(
@@ -37,9 +39,10 @@ class Attempt:
         prediction: str,
         references: Sequence[str],
         source_column: str | None,
+        reasoning: str = "",
     ) -> Self:
         source = read_source(question, source_column)
-        return cls(prediction, references, source, question.record, question.origin)
+        return cls(prediction, references, source, question.record, question.origin, (), reasoning)
 
 
 def read_source(question: Question, column: str | None) -> str:

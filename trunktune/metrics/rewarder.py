@@ -22,11 +22,21 @@ class Rewarder:
         self.models = {part: RewardModel(part, device) for part in config.parts if part.model}
 
     def rewards(self, questions: Sequence[Question], attempts: Sequence[Attempt]) -> np.ndarray:
+        return self.weighted_sum(self.part_rewards(questions, attempts))
+
+    def weighted_sum(self, part_rewards: np.ndarray) -> np.ndarray:
+        weights = np.array([[part.weight] for part in self.config.parts])
+        return np.asarray((weights * part_rewards).sum(axis=0))
+
+    def part_rewards(
+        self, questions: Sequence[Question], attempts: Sequence[Attempt]
+    ) -> np.ndarray:
+        """Return a row for each of the config's rewards, with its value for each attempt."""
         attempts = [
             self._with_history(question, attempt)
             for question, attempt in zip(questions, attempts, strict=True)
         ]
-        total = np.zeros(len(attempts))
+        rows = []
         for part in self.config.parts:
             values = np.array(self._part_values(part, attempts))
             for attempt, value in zip(attempts, values, strict=True):
@@ -35,8 +45,8 @@ class Rewarder:
                         f"The reward of {part.model or part.metric} is {value} for "
                         f"{attempt.origin}. Fix that record or the reward."
                     )
-            total += part.weight * values
-        return total
+            rows.append(values)
+        return np.array(rows, float)
 
     def inputs(self, question: Question, attempt: Attempt) -> dict[str, str]:
         """Return the text that each reward model would read, by the model's name."""

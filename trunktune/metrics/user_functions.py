@@ -1,5 +1,6 @@
 """A user can write a metric as a Python function, and name it as `file.py:function`."""
 
+import inspect
 import math
 from collections.abc import Callable
 from functools import cache
@@ -42,7 +43,8 @@ class UserFunction(MeanMetric):
         try:
             with watch_opened_files(self.file):
                 references = list(attempt.references)
-                result = float(function(attempt.prediction, references, attempt.record))
+                asked = {"reasoning": attempt.reasoning} if _takes_reasoning(function) else {}
+                result = float(function(attempt.prediction, references, attempt.record, **asked))
         except Exception as error:
             raise UserFunctionError(
                 f"{self.address} failed on {attempt.origin}: {type(error).__name__}: {error}. "
@@ -53,6 +55,14 @@ class UserFunction(MeanMetric):
                 f"{self.address} returned {result} for {attempt.origin}. Return a finite number."
             )
         return result
+
+
+def _takes_reasoning(function: Callable[..., Any]) -> bool:
+    """Return whether it has a parameter `reasoning`, beyond the three that every function has."""
+    try:
+        return "reasoning" in list(inspect.signature(function).parameters)[3:]
+    except ValueError:  # A compiled function may have no signature.
+        return False
 
 
 @cache

@@ -16,6 +16,7 @@ from trunktune.data.conversation import Conversation
 from trunktune.data.questions import Question
 from trunktune.metrics.metric import Attempt
 from trunktune.objectives.objective import Alignment, Logprobs, Loss, Records, Term
+from trunktune.objectives.reward_watch import RewardWatch
 from trunktune.prompts.tokens import QUESTIONS_SUFFIX, TokenizedRecords, Tokens
 from trunktune.prompts.turns import Dropped, Turn
 from trunktune.tree.merge import Example
@@ -23,6 +24,7 @@ from trunktune.tree.merge import Example
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from trunktune.objectives.policy import Policy
     from trunktune.prompts.encoding import EncodedChat
 
 
@@ -68,7 +70,13 @@ class PolicyGradient(Loss):
     watched = "reward"
     lower_is_better = False
 
+    def __init__(self, training: TrainingConfig, policy: Policy) -> None:
+        super().__init__(training, policy)
+        self._watch = RewardWatch(training.rlhf.group_size)
+
     def prepare(self, batches: Iterable[Records], batch_count: int) -> None:
+        if self.policy.shows_progress:
+            self._watch.report_within(batch_count - 1)  # The last batch is the validation set.
         self.policy.freeze_reference()
         questions = (prompt.question for batch in batches for prompt in _prompts_in(batch))
         self.policy.rewarder.check_references(questions)
@@ -89,8 +97,10 @@ class PolicyGradient(Loss):
         with policy.using_reference():
             reference = policy.logprobs(examples)
         questions = [prompt.question for prompt in prompts]
-        attempts = [self._attempt(prompt.question, answer) for prompt, answer in rollouts]
-        rewards = policy.rewarder.rewards(questions, attempts).tolist()
+        attempts = [self._attempt(prompt, answer) for prompt, answer in rollouts]
+        part_rewards = policy.rewarder.part_rewards(questions, attempts)
+        self._watch.observe(policy.rewarder.config.parts, part_rewards, attempts)
+        rewards = policy.rewarder.weighted_sum(part_rewards).tolist()
         unfinished = [answer[-1] not in policy.format.stop_ids for answer in answers]
 
         groups = []
@@ -116,13 +126,16 @@ class PolicyGradient(Loss):
         answer_tokens = as_tensor(len(logprobs.of_tokens))
         return [loss, rewards.sum(), kl.sum(), answer_tokens, unfinished.sum()]
 
-    def _attempt(self, question: Question, answer: Sequence[int]) -> Attempt:
+    def _attempt(self, prompt: PromptExample, answer: Sequence[int]) -> Attempt:
         """Decode a sampled answer, and add the withheld answer as its reference if there is one."""
         prompter = self.policy.prompter
+        question = prompt.question
         source_column = self.policy.rewarder.config.source_column
         references = [] if question.answer.is_empty else [prompter.reference(question)]
-        text = prompter.decode_answer(answer)
-        return Attempt.from_question(question, text, references, source_column)
+        reply = prompter.parse(prompt.ids, answer)
+        return Attempt.from_question(
+            question, reply.text, references, source_column, reply.reasoning
+        )
 
 
 class Reinforcement(Alignment):

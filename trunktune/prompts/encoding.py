@@ -6,14 +6,18 @@ ends with a stop token, and nothing is masked by token id.
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from trunktune.data.conversation import Conversation, Message
-from trunktune.prompts.answer_text import answer_text
+from trunktune.prompts.answer_text import AnswerWriter
+from trunktune.prompts.call_notation import find_call_notation
+from trunktune.prompts.markers import find_markers
 from trunktune.prompts.prompt_format import PromptFormat
 from trunktune.prompts.rendering import Renderer
+from trunktune.prompts.reply_parser import ReplyParser
 from trunktune.prompts.template_fixes import HERMES_TOOLS, PROBE_ANSWER, PROBE_QUESTION
 from trunktune.prompts.truncation import encode_first_that_fits, round_starts, truncate_history
 from trunktune.prompts.turns import ChatRefusedError, Dropped, Turn
@@ -45,6 +49,24 @@ class Encoder:
         self._final_control_token = re.compile(f"(?:{self.vocabulary.control_pattern})$")
         self._stop_tokens = tuple(filter(None, map(tokenizer.convert_ids_to_tokens, self.stop_ids)))
         self._text_after_stop = self._find_text_after_stop()
+        self.markers = find_markers(self.renderer, self._stop_tokens)
+        closes_reasoning = format.tokenizer.manifest.closes_reasoning
+        self.writer = AnswerWriter(self.renderer, self.markers, closes_reasoning)
+
+    @cached_property
+    def answer_prefix(self) -> str:
+        """The text that is trained between a prompt and an answer that has no reasoning."""
+        prompt = self.renderer.prompt([PROBE_QUESTION])
+        text = self.writer.text([PROBE_QUESTION], PROBE_ANSWER, (), prompt)
+        return text.rpartition(PROBE_ANSWER["content"])[0]
+
+    @cached_property
+    def parser(self) -> ReplyParser:
+        markers = self.markers
+        is_open = markers.opens_reasoning(self.renderer.prompt([PROBE_QUESTION]))
+        stays_open = is_open and markers.reasoning_end.strip() not in self.answer_prefix
+        notation = find_call_notation(self.renderer, markers, self._stop_tokens)
+        return ReplyParser(markers, notation, answers_inside_reasoning=stays_open)
 
     def chat(self, conversation: Conversation) -> "EncodedChat":
         return EncodedChat(self, conversation)
@@ -237,8 +259,12 @@ class EncodedChat:
         renderer = self.encoder.renderer
         before = self._select(history)
         prompt = renderer.prompt(before, self.tools)
-        answer = answer_text(renderer, before, self.messages[index], self.tools, prompt)
+        answer = self.encoder.writer.text(before, self.messages[index], self.tools, prompt)
         message = self.conversation.messages[index]
+        if len(message.tool_calls) > 1:
+            notation = self.encoder.parser.notation
+            if notation and not notation.is_parallel:
+                raise ChatRefusedError("it writes only one of a turn's tool calls")
         target = self.encoder.encode_target(answer, ends_chat=message.final or message.rejected)
         return self.encoder.vocabulary.encode(prompt), target
 

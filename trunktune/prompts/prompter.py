@@ -4,11 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trunktune.data.conversation import Conversation, split_reasoning
+from trunktune.data.cells import as_text
+from trunktune.data.conversation import Conversation
 from trunktune.data.questions import Question
+from trunktune.data.tool_calls import append_hermes_calls
 from trunktune.prompts.encoding import EncodedChat, Encoder
+from trunktune.prompts.rendering import Tools
+from trunktune.prompts.reply_parser import ParsedReply
 from trunktune.prompts.turns import ChatRefusedError, Turn
 from trunktune.tree.merge import Example, Ids
+
+PROMPT_TOKENS_FOR_MARKER = 64
+"""A marker that opens reasoning is looked for in this many of a prompt's last tokens."""
 
 
 class Prompter:
@@ -52,16 +59,27 @@ class Prompter:
 
         A tool call is text only in a template's own notation, so it is encoded and decoded again.
         """
-        if question.answer.tool_calls and (examples := self.examples(question)):
-            return self.decode_answer(examples[0].ids[examples[0].trained].tolist())
-        return question.reference
+        if not question.answer.tool_calls:
+            return question.reference
+        history = question.conversation.history(question.index)
+        try:
+            turn, _ = self._chat(question.conversation).fit(question.index, history)
+        except ChatRefusedError:
+            calls = (as_text(call["function"]) for call in question.answer.tool_calls)
+            return append_hermes_calls(question.reference, calls)
+        return self.parse(turn.prompt, turn.target.tolist()).text
 
-    def decode_answer(self, ids: Sequence[int]) -> str:
-        """Return an answer's text, without its stop token and its reasoning."""
-        while ids and ids[-1] in self.encoder.stop_ids:
-            ids = ids[:-1]
-        _, answer = split_reasoning(self.encoder.vocabulary.decode(ids))
-        return answer.strip()
+    def parse(self, prompt: Ids, ids: Sequence[int], tools: Tools = ()) -> ParsedReply:
+        """Split the tokens that followed a prompt into reasoning, answer and tool calls."""
+        encoder = self.encoder
+        end = len(ids)
+        while end and ids[end - 1] in encoder.stop_ids:
+            end -= 1
+        decode = encoder.vocabulary.decode
+        prompt_end = decode(prompt[-PROMPT_TOKENS_FOR_MARKER:])
+        return encoder.parser.parse(
+            decode(ids[:end]), prompt_end, tools, is_finished=end < len(ids)
+        )
 
     def _truncate_to_context(self, turn: Turn) -> list[Example]:
         """Return the turn as one example, or as none if its prompt is empty or leaves no room."""

@@ -1,7 +1,8 @@
 """Render a chat template as `apply_chat_template` does, but without copying every message."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 from trunktune.prompts.turns import ChatRefusedError
 from trunktune.runtime.private.transformers_internals import compile_template
@@ -20,6 +21,7 @@ class Renderer:
     def __init__(
         self, source: str, special_tokens: Mapping[str, Any], tools_only: str = ""
     ) -> None:
+        self.source = source
         self._template = compile_template(source)
         self._template_without_tools = self._template
         if tools_only and tools_only in source:
@@ -27,6 +29,12 @@ class Renderer:
             shorter = source.replace(tools_only, "{#- #}\n", 1)
             self._template_without_tools = compile_template(shorter)
         self.special_tokens = special_tokens
+
+    def with_variables(self, **variables: Any) -> Self:
+        """Return a renderer that also gives the template these variables."""
+        other = copy(self)
+        other.special_tokens = {**self.special_tokens, **variables}
+        return other
 
     def prompt(self, messages: Chat, tools: Tools = ()) -> str:
         """Render the chat with a generation prompt, for the assistant to answer."""

@@ -95,13 +95,11 @@ _PROBE_TOOL = {
     "parameters": {"type": "object", "properties": {"word": _PROBE_ARGUMENT}, "required": ["word"]},
 }
 _PROBE_CALL = {"name": "probe_tool", "arguments": {"word": "probe-argument"}}
+PROBE_TOOLS = [{"type": "function", "function": _PROBE_TOOL}]
+PROBE_TOOL_CALL: dict[str, Any] = {"type": "function", "id": "call00001", "function": _PROBE_CALL}
 _PROBE_TOOL_CHAT: Chat = [
     PROBE_QUESTION,
-    {
-        "role": "assistant",
-        "content": "",
-        "tool_calls": [{"type": "function", "id": "call00001", "function": _PROBE_CALL}],
-    },
+    {"role": "assistant", "content": "", "tool_calls": [PROBE_TOOL_CALL]},
     {"role": "tool", "content": "probe-result", "tool_call_id": "call00001", "name": "probe_tool"},
 ]
 
@@ -143,9 +141,8 @@ def fix_template(
     renderer = _compile_and_check(source, special_tokens)
 
     system_in_user = not _renders(renderer, [_PROBE_SYSTEM, PROBE_QUESTION], [], ["probe-system"])
-    tools = [{"type": "function", "function": _PROBE_TOOL}]
     tool_texts = ["probe-definition", "probe-argument", "probe-result"]
-    hermes_tools = not _renders(renderer, _PROBE_TOOL_CHAT, tools, tool_texts)
+    hermes_tools = not _renders(renderer, _PROBE_TOOL_CHAT, PROBE_TOOLS, tool_texts)
 
     output = "rendered"  # This Jinja expression is extended by each change to the rendered text.
     if bos_token and add_bos is not None:

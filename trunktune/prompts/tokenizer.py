@@ -8,6 +8,7 @@ class TokenizerManifest(Stored):
     """`new_token_ids` are the template's control tokens that the base model never learnt.
 
     `embeddings` is the model's vocabulary size, and `context` its context length.
+    `closes_reasoning` says that a trained answer closes any reasoning that its prompt opens.
     """
 
     stop_ids: list[int]
@@ -16,6 +17,7 @@ class TokenizerManifest(Stored):
     notes: list[str]
     embeddings: int | None = None
     context: int | None = None
+    closes_reasoning: bool = False
 
 
 class ChatTokenizer(Artifact[TokenizerManifest]):

@@ -9,6 +9,7 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer,
 from trunktune.config import ModelSource, TemplateConfig
 from trunktune.data.records import Traits
 from trunktune.errors import UserError
+from trunktune.prompts.markers import find_markers
 from trunktune.prompts.rendering import Renderer
 from trunktune.prompts.template_fixes import (
     PROBE_ANSWER,
@@ -85,7 +86,9 @@ def store_with_template(
     renderer = Renderer(tokenizer.chat_template, tokenizer.special_tokens_map)
     chat = renderer.finished([PROBE_QUESTION, PROBE_ANSWER])
     after_answer = chat.rpartition(PROBE_ANSWER["content"])[2]
-    closing_ids = _control_ids_in(after_answer, tokenizer)[:1]
+    # To stop on a token that also ends the reasoning would be to stop before the answer.
+    inner_ids = _control_ids_in(find_markers(renderer).reasoning_end, tokenizer)
+    closing_ids = [id for id in _control_ids_in(after_answer, tokenizer) if id not in inner_ids][:1]
     known_stop_ids = [id for id in [tokenizer.eos_token_id, *model_stop_ids] if id is not None]
     # A model that does not stop where this template's turns end was not trained on the template,
     # and the embeddings of its control tokens may still be as they were initialised.
@@ -101,6 +104,7 @@ def store_with_template(
         notes=notes,
         embeddings=getattr(model_config, "vocab_size", None),
         context=getattr(model_config, "max_position_embeddings", None),
+        closes_reasoning=True,
     )
     return ChatTokenizer.seal(folder, manifest)
 
