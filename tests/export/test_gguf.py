@@ -8,117 +8,17 @@ import gguf
 import pytest
 import torch
 from peft import PeftModel
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoModelForCausalLM, Qwen2Tokenizer, TokenizersBackend
-from transformers.convert_slow_tokenizer import TikTokenConverter
+from transformers import AutoModelForCausalLM, TokenizersBackend
 
 from bases import change_tensors, save_base, tuned_on
+from gguf_models import ALL_TEXTS, FAMILIES, TRICKY_TEXTS, save_family
 from llama_cpp import llama_server, needs_llama_cpp, post
 from support import chat
-from tiny import tiny_model
-from tiny_tokenizers import CHATML, CHATML_TOKENS, tiny_tokenizer
 from trainings import LINEAGE
 from trunktune.errors import UserError
 from trunktune.export.agreement import Agreement, ServedAgreement
 from trunktune.export.folder import export
 from trunktune.runtime.local_files import hash_files
-
-TRICKY_TEXTS = [
-    "I'LL say it's 1234567.89, not 0x1F; don't   ask!\n\n\n  Why?\t\r\n",
-    "  camelCaseWord, snake_case and a/b/c//\n/d  ",
-    "Привет, мир! 日本語のテキスト १२३ 👩‍👩‍👧 café\u00a0½",
-    "<think>\n\n</think> the answer is four",
-]
-TEKKEN_PATTERN = (
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
-    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
-    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-MODEL_SHAPE = {
-    "hidden_size": 64,
-    "intermediate_size": 128,
-    "head_dim": 16,
-    "initializer_range": 0.15,
-}
-ROPE_SCALING = {"rope_theta": 5e5, "factor": 4.0, "original_max_position_embeddings": 32}
-LLAMA_3_ROPE = ROPE_SCALING | {
-    "rope_type": "llama3",
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-}
-FAMILIES = {
-    "SmolLM2": ("llama", "digits", {"tie_word_embeddings": True}),
-    "Llama 2": ("llama", "sentencepiece", {}),
-    "Llama 3": ("llama", "tiktoken", {"rope_parameters": LLAMA_3_ROPE}),
-    "stretched": (
-        "llama",
-        "gpt-2",
-        {"rope_parameters": {"rope_type": "linear", "rope_theta": 1e3, "factor": 4.0}},
-    ),
-    "Mistral": ("mistral", "tekken", {"sliding_window": None, "head_dim": 32}),
-    "SmolLM3": ("smollm3", "tiktoken", {"num_hidden_layers": 4, "tie_word_embeddings": True}),
-    "Qwen2": ("qwen2", "qwen", {"use_sliding_window": False, "layer_types": None}),
-    "Qwen3": (
-        "qwen3",
-        "qwen",
-        {"rope_parameters": ROPE_SCALING | {"rope_type": "yarn"}, "max_position_embeddings": 128},
-    ),
-}
-
-
-def make_tokenizer(kind):
-    """Train a tokenizer whose merges cross every boundary, so each way of splitting shows in ids.
-
-    `kind` names a known pre-tokenizer, or is the regular expression to split by.
-    """
-    if kind == "sentencepiece":
-        return tiny_tokenizer(kind, CHATML, CHATML_TOKENS)
-    backend = Tokenizer(models.BPE(ignore_merges=kind in ("tiktoken", "tekken")))
-    bytes_only = pre_tokenizers.ByteLevel(False, use_regex=False)
-    backend.pre_tokenizer = bytes_only
-    backend.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(
-        vocab_size=520,
-        special_tokens=["</s>", *CHATML_TOKENS],
-        initial_alphabet=bytes_only.alphabet(),
-        show_progress=False,
-    )
-    trigrams = [text[start : start + 3] for text in TRICKY_TEXTS for start in range(len(text))]
-    backend.train_from_iterator([*trigrams, *["12", "123", "lC", "'LL", "//\n/"] * 9], trainer)
-    words = pre_tokenizers.ByteLevel(False)
-    if kind == "gpt-2":
-        steps = [words]
-    elif kind == "digits":
-        steps = [pre_tokenizers.Digits(True), words]
-    elif kind == "qwen":
-        steps = [Qwen2Tokenizer().backend_tokenizer.pre_tokenizer[0], bytes_only]
-    else:
-        pattern = {"tekken": TEKKEN_PATTERN, "tiktoken": TikTokenConverter().pattern}.get(
-            kind, kind
-        )
-        steps = [pre_tokenizers.Split(Regex(pattern), "isolated"), bytes_only]
-    backend.pre_tokenizer = pre_tokenizers.Sequence(steps)
-    tokenizer = TokenizersBackend(tokenizer_object=backend, eos_token="</s>", chat_template=CHATML)
-    tokenizer.add_tokens(["<think>", "</think>"])
-    return tokenizer
-
-
-def save_family(folder, family, kind, settings):
-    tokenizer = make_tokenizer(kind)
-    stops = tokenizer.convert_tokens_to_ids(["<|im_end|>", "</s>"])
-    rope = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e5}}
-    shape = (
-        MODEL_SHAPE | rope | {"vocab_size": len(tokenizer) + 3, "eos_token_id": stops} | settings
-    )
-    model = tiny_model(family, **shape)
-    # Norms and biases start as ones and zeros, which would hide a mix-up between them.
-    for parameter in model.parameters():
-        noise = 0.2 * torch.randn_like(parameter)
-        if parameter.ndim == 1:
-            parameter.data += noise
-    model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -136,15 +36,17 @@ def no_server_check(monkeypatch):
     monkeypatch.setattr("trunktune.export.folder.compare_served", lambda *_: skipped)
 
 
-def largest_gap(url, base, model):
+def largest_gap(url, base, model, texts=ALL_TEXTS):
     """Return the server's largest error in log-probability, over each text's ten top tokens."""
     tokenizer = TokenizersBackend.from_pretrained(model.format.tokenizer.path)
     plain = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), model.weights)
     gaps = []
-    for text in TRICKY_TEXTS:
+    for text in texts:
         ids = tokenizer.apply_chat_template(chat(text), add_generation_prompt=True)["input_ids"]
         prompt = post(url, "/apply-template", messages=chat(text))["prompt"]
         assert post(url, "/tokenize", content=prompt, add_special=True)["tokens"] == ids
+        text_of_ids = post(url, "/detokenize", tokens=ids)["content"]
+        assert "▁" not in text_of_ids
         expected = plain(torch.tensor([ids])).logits[0, -1].log_softmax(-1).tolist()
         # The grammar only keeps half a character from being written.
         reply = post(
@@ -162,8 +64,10 @@ def test_each_family_has_our_ids_and_log_probabilities(name, tmp_path):
     base = save_family(tmp_path / "base", *FAMILIES[name])
     model, run = tuned_on(base)
     export(model, run.prompts, LINEAGE, tmp_path / "out", gguf="f16")
+    # llama.cpp's own copies of these two patterns split a word at a combining mark.
+    texts = TRICKY_TEXTS if FAMILIES[name][1] in ("tekken", "o200k") else ALL_TEXTS
     with llama_server(tmp_path / "out" / "model.gguf") as url:
-        assert largest_gap(url, base, model) < 0.02
+        assert largest_gap(url, base, model, texts) < 0.01
 
 
 @needs_llama_cpp

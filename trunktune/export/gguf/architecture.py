@@ -1,50 +1,56 @@
-"""Describe a model's shape and rotary settings in llama.cpp's terms, or refuse the model."""
+"""Describe a model in llama.cpp's terms, or refuse it. Each family changes what differs for it."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import gguf
 import torch
-from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from trunktune.errors import UserError
 
-_FAMILIES = {
-    "llama": gguf.MODEL_ARCH.LLAMA,
-    "mistral": gguf.MODEL_ARCH.LLAMA,
-    "smollm3": gguf.MODEL_ARCH.SMOLLM3,
-    "qwen2": gguf.MODEL_ARCH.QWEN2,
-    "qwen3": gguf.MODEL_ARCH.QWEN3,
-}
 # Only these YaRN parameters reach the file.
 _YARN_KEYS = {"type", "rope_type", "rope_theta", "factor", "original_max_position_embeddings"}
 _MAX_CONTEXT = 2**31
 
 
-def unsupported_model_error(reason: str) -> UserError:
-    return UserError(
-        f"This model cannot be written as GGUF: {reason}. Export it without --format, and serve "
-        "that folder with vLLM, or convert it with llama.cpp's convert_hf_to_gguf.py."
-    )
+class UnsupportedModelError(UserError):
+    """llama.cpp would compute something else than transformers does, for this `reason`."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f"This model cannot be written as GGUF: {reason}. Export it without --format, and "
+            "serve that folder with vLLM, or convert it with llama.cpp's convert_hf_to_gguf.py."
+        )
+        self.reason = reason
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """A model's transformers config, as llama.cpp needs to know it."""
+    """The transformers config of a model's text part, as llama.cpp needs to know it."""
 
     config: Any
 
-    @property
-    def family(self) -> gguf.MODEL_ARCH:
-        return _FAMILIES[self.config.model_type]
+    family: ClassVar[gguf.MODEL_ARCH]
+    fixed_settings: ClassVar[Mapping[str, Any]] = {"hidden_act": "silu"}
+    """The settings that a file cannot hold, with the values that llama.cpp assumes."""
+    rope_types: ClassVar[tuple[str, ...]] = ("default", "linear", "yarn")
+    key_endings: ClassVar[Mapping[str, str]] = {}
+    """New endings for the keys that the `gguf` package's table knows by another name."""
 
     @property
     def context_length(self) -> int:
-        """The longest text on which llama.cpp computes the same as transformers.
+        """The longest text on which llama.cpp computes the same as transformers."""
+        return int(min(self.config.max_position_embeddings, self.ignored_window or _MAX_CONTEXT))
 
-        llama.cpp has no sliding window for these families, so a text must fit in one window.
-        """
-        return int(min(self.config.max_position_embeddings, self._sliding_window or _MAX_CONTEXT))
+    @property
+    def ignored_window(self) -> int | None:
+        """The model's sliding window if llama.cpp does not apply it, so that a text must fit."""
+        # In a config without `layer_types`, such as Mistral's, the window applies to every layer.
+        layer_types = getattr(self.config, "layer_types", ["sliding_attention"])
+        if "sliding_attention" not in layer_types:
+            return None
+        return getattr(self.config, "sliding_window", None)
 
     @property
     def head_size(self) -> int:
@@ -52,36 +58,42 @@ class Architecture:
         return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
 
     @property
-    def rotates_adjacent_pairs(self) -> bool:
-        """Whether llama.cpp rotates adjacent dimensions. transformers pairs a head's two halves."""
-        return self.family in (gguf.MODEL_ARCH.LLAMA, gguf.MODEL_ARCH.SMOLLM3)
+    def rotary_size(self) -> int:
+        """The number of a head's dimensions that the rotary embedding turns."""
+        return self.head_size
 
-    def check_supported(self, max_length: int) -> None:
-        """Refuse a model that llama.cpp would compute differently within `max_length` tokens."""
-        config = self.config
-        if config.model_type not in _FAMILIES:
-            raise unsupported_model_error(
-                f"its family is {config.model_type}, and only {', '.join(_FAMILIES)} are supported"
-            )
-        if config.hidden_act != "silu":
-            raise unsupported_model_error(
-                f"its activation is {config.hidden_act}, and llama.cpp would use silu"
-            )
-        if not self._has_supported_rope_scaling():
-            raise unsupported_model_error(
-                f"llama.cpp has no equivalent of its rotary scaling, {config.rope_parameters}"
-            )
-        # Despite its name, this list is 1 for each layer that has rotary embeddings.
-        layers_with_rope = getattr(config, "no_rope_layers", None) or ()
-        for number, has_rope in enumerate(layers_with_rope, start=1):
-            if bool(has_rope) != (number % 4 != 0):
-                raise unsupported_model_error(
-                    "llama.cpp leaves out the rotary embedding in every fourth layer, and the "
-                    "model's no_rope_layers has another pattern"
-                )
-        window = self._sliding_window
+    @property
+    def key_value_heads(self) -> int | list[int]:
+        """One number for all layers, or one for each."""
+        return int(self.config.num_key_value_heads)
+
+    @property
+    def feed_forward_size(self) -> int | list[int]:
+        """One number for all layers, or one for each."""
+        return int(self.config.intermediate_size)
+
+    @property
+    def norm_epsilon(self) -> float:
+        return float(self.config.rms_norm_eps)
+
+    @property
+    def rope(self) -> Mapping[str, Any]:
+        """The rotary settings of the layers with full attention."""
+        return dict(self.config.rope_parameters)
+
+    def obstacles(self, max_length: int) -> Iterator[str]:
+        """Yield each reason why llama.cpp would compute differently within `max_length` tokens."""
+        for name, assumed in self.fixed_settings.items():
+            value = getattr(self.config, name)
+            if value != assumed and (value or assumed):
+                yield f"its {name} is {value}, and llama.cpp assumes {assumed}"
+        rope_type = self.rope["rope_type"]
+        has_unknown_keys = rope_type == "yarn" and set(self.rope) - _YARN_KEYS
+        if rope_type not in self.rope_types or has_unknown_keys:
+            yield f"llama.cpp has no equivalent of its rotary scaling, {self.rope}"
+        window = self.ignored_window
         if window and window < max_length:
-            raise unsupported_model_error(
+            yield (
                 f"it attends to only the last {window} tokens, fewer than prompt.max_length, and "
                 "llama.cpp would attend to all of them"
             )
@@ -92,15 +104,15 @@ class Architecture:
         writer.add_context_length(self.context_length)
         writer.add_vocab_size(config.vocab_size)
         writer.add_embedding_length(config.hidden_size)
-        writer.add_feed_forward_length(config.intermediate_size)
+        writer.add_feed_forward_length(self.feed_forward_size)
         writer.add_head_count(config.num_attention_heads)
-        writer.add_head_count_kv(config.num_key_value_heads)
+        writer.add_head_count_kv(self.key_value_heads)
         writer.add_key_length(self.head_size)
         writer.add_value_length(self.head_size)
-        writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+        writer.add_layer_norm_rms_eps(self.norm_epsilon)
 
-        rope = config.rope_parameters
-        writer.add_rope_dimension_count(self.head_size)
+        rope = self.rope
+        writer.add_rope_dimension_count(self.rotary_size)
         writer.add_rope_freq_base(rope["rope_theta"])
         if rope["rope_type"] in ("linear", "yarn"):
             writer.add_rope_scaling_type(gguf.RopeScalingType(rope["rope_type"]))
@@ -108,27 +120,22 @@ class Architecture:
         if rope["rope_type"] == "yarn":
             writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
 
-    def rope_divisors(self) -> torch.Tensor | None:
-        """Return the factor by which Llama 3 slows each rotary frequency, or None for others."""
-        rope = self.config.rope_parameters
-        if rope["rope_type"] != "llama3":
-            return None
-        unscaled = rope["rope_theta"] ** -(torch.arange(0, self.head_size, 2) / self.head_size)
-        scaled, _ = ROPE_INIT_FUNCTIONS["llama3"](self.config)
-        return unscaled / scaled
+    def split(self, key: str, tensor: torch.Tensor) -> dict[str, torch.Tensor]:
+        """Return the tensors, by their keys, that llama.cpp wants in place of a stored one."""
+        return {key: tensor}
 
-    def _has_supported_rope_scaling(self) -> bool:
-        rope = self.config.rope_parameters
-        if rope["rope_type"] == "yarn":
-            return set(rope) <= _YARN_KEYS
-        if rope["rope_type"] == "llama3":
-            return self.family == gguf.MODEL_ARCH.LLAMA
-        return rope["rope_type"] in ("default", "linear")
+    def convert(self, key: str, tensor: torch.Tensor) -> torch.Tensor:
+        """Return a tensor with the values and the order that llama.cpp expects."""
+        return tensor
 
-    @property
-    def _sliding_window(self) -> int | None:
-        # In a config without `layer_types`, such as Mistral's, the window applies to every layer.
-        layer_types = getattr(self.config, "layer_types", ["sliding_attention"])
-        if "sliding_attention" not in layer_types:
-            return None
-        return getattr(self.config, "sliding_window", None)
+    def rope_divisors(self) -> dict[gguf.MODEL_TENSOR, torch.Tensor]:
+        """Return any tensors that hold the factor by which each rotary frequency is slowed."""
+        return {}
+
+
+def layers_of_type(config: Any, layer_type: str) -> list[bool]:
+    return [each == layer_type for each in config.layer_types]
+
+
+def every_nth_layer(config: Any, interval: int) -> list[bool]:
+    return [number % interval == 0 for number in range(1, config.num_hidden_layers + 1)]

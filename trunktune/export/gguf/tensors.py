@@ -1,92 +1,81 @@
 """Convert safetensors weights into a GGUF file's tensors, with one in memory at a time."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import gguf
 import numpy as np
 import torch
 from gguf import GGMLQuantizationType as TensorType
-from safetensors import safe_open
 
 from trunktune.errors import UserError
-from trunktune.export.gguf.architecture import Architecture, unsupported_model_error
+from trunktune.export.gguf.architecture import Architecture, UnsupportedModelError
+from trunktune.export.gguf.stored_weights import StoredWeight, list_weights
 
 ROWS_PER_CHUNK = 2048
-
-
-@dataclass(frozen=True)
-class _TensorInfo:
-    """Where a tensor is stored (`file` and `key`), and how it appears in the GGUF file."""
-
-    file: Path
-    key: str
-    gguf_name: str
-    shape: list[int]
-    gguf_type: TensorType
-
-    @property
-    def byte_count(self) -> int:
-        block_length, block_bytes = gguf.GGML_QUANT_SIZES[self.gguf_type]
-        return math.prod(self.shape) // block_length * block_bytes
+# llama.cpp convolves only in f32, and a rounded router would choose other experts.
+_ALWAYS_F32 = ("shortconv.conv.weight", "ssm_conv1d.weight", "ffn_gate_inp.weight")
 
 
 def write_tensors(
     writer: gguf.GGUFWriter, folder: Path, architecture: Architecture, matrix_type: TensorType
 ) -> None:
     """Write the whole file with the weights in `folder`. `writer` must have all its metadata."""
-    tensors = list(_list_tensors(folder, architecture, matrix_type))
-    divisors = architecture.rope_divisors()
-    float32 = np.dtype(np.float32)
-    for info in tensors:
-        writer.add_tensor_info(info.gguf_name, info.shape, float32, info.byte_count, info.gguf_type)
-    if divisors is not None:
-        writer.add_tensor_info("rope_freqs.weight", divisors.shape, float32, divisors.nbytes)
+    # The header lists every shape, so the conversion first runs on tensors without data.
+    types = []
+    for _, name, tensor in _converted(folder, architecture, StoredWeight.placeholder):
+        gguf_type = _choose_type(name, tensor.shape, matrix_type)
+        byte_count = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, gguf_type))
+        writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), byte_count, gguf_type)
+        types.append(gguf_type)
 
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    for info in tensors:
-        writer.write_tensor_data(_convert(info, architecture))
-    if divisors is not None:
-        writer.write_tensor_data(divisors.numpy())
+    tensors = _converted(folder, architecture, StoredWeight.read)
+    for (key, _, tensor), gguf_type in zip(tensors, types, strict=True):
+        writer.write_tensor_data(_quantize(key, tensor, gguf_type))
 
 
-def _list_tensors(
-    folder: Path, architecture: Architecture, matrix_type: TensorType
-) -> Iterator[_TensorInfo]:
+def _converted(
+    folder: Path, architecture: Architecture, read: Callable[[StoredWeight], torch.Tensor]
+) -> Iterator[tuple[str, str, torch.Tensor]]:
+    """Yield each tensor of the file, after its key in transformers and its name in llama.cpp."""
     names = gguf.get_tensor_name_map(architecture.family, architecture.config.num_hidden_layers)
-    for file in sorted(folder.glob("*.safetensors")):
-        with safe_open(file, "pt") as stored:
-            for key in stored.offset_keys():
-                gguf_name = names.get_name(key, (".weight", ".bias"))
-                if not gguf_name:
-                    raise unsupported_model_error(f"llama.cpp does not know its tensor {key}")
-                shape = stored.get_slice(key).get_shape()
-                yield _TensorInfo(file, key, gguf_name, shape, _choose_type(shape, matrix_type))
+    for weight in list_weights(folder):
+        for key, tensor in architecture.split(weight.key, read(weight)).items():
+            name = names.get_name(_known_key(key, architecture), (".weight", ".bias", ".scale"))
+            if not name:
+                raise UnsupportedModelError(f"llama.cpp does not know its tensor {key}")
+            yield key, name, architecture.convert(key, tensor)
+    for kind, divisors in architecture.rope_divisors().items():
+        yield "rope_parameters", f"{gguf.TENSOR_NAMES[kind]}.weight", divisors
 
 
-def _choose_type(shape: list[int], matrix_type: TensorType) -> TensorType:
+def _known_key(key: str, architecture: Architecture) -> str:
+    for ending, known_ending in architecture.key_endings.items():
+        if key.endswith(ending):
+            return key.removesuffix(ending) + known_ending
+    return key
+
+
+def _choose_type(name: str, shape: torch.Size, matrix_type: TensorType) -> TensorType:
     """Keep vectors in f32, and use f16 for a matrix whose rows do not divide into whole blocks."""
-    if len(shape) == 1:
+    if len(shape) == 1 or name.endswith(_ALWAYS_F32):
         return TensorType.F32
     block_length, _ = gguf.GGML_QUANT_SIZES[matrix_type]
     return matrix_type if shape[-1] % block_length == 0 else TensorType.F16
 
 
-def _convert(info: _TensorInfo, architecture: Architecture) -> np.ndarray:
-    with safe_open(info.file, "pt") as stored:
-        tensor = stored.get_tensor(info.key)
-    if architecture.rotates_adjacent_pairs and info.key.split(".")[-2] in ("q_proj", "k_proj"):
-        # Interleave the two halves of each head, so that rows that rotate together are adjacent.
-        halves = tensor.unflatten(0, (-1, 2, architecture.head_size // 2))
-        tensor = halves.transpose(1, 2).flatten(0, 2)
-    if info.gguf_type == TensorType.F16:
+def _quantize(key: str, tensor: torch.Tensor, gguf_type: TensorType) -> np.ndarray:
+    if gguf_type == TensorType.F16:
         largest = max(tensor.max(), -tensor.min())
         if largest > torch.finfo(torch.float16).max:
-            raise UserError(f"The weights {info.key} are too large for f16. Add --quantize bf16.")
-    chunks = tensor.split(ROWS_PER_CHUNK)
-    quantized = [gguf.quantize(chunk.float().numpy(), info.gguf_type) for chunk in chunks]
-    return np.concatenate(quantized)
+            raise UserError(f"The weights {key} are too large for f16. Add --quantize bf16.")
+    rows = tensor.reshape(-1, tensor.shape[-1])
+    result = np.empty(gguf.quant_shape_to_byte_shape(rows.shape, gguf_type), np.uint8)
+    for start in range(0, len(rows), ROWS_PER_CHUNK):
+        chunk = rows[start : start + ROWS_PER_CHUNK].float().contiguous().numpy()
+        result[start : start + ROWS_PER_CHUNK] = gguf.quantize(chunk, gguf_type).view(np.uint8)
+    return result

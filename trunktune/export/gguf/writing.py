@@ -9,7 +9,7 @@ import gguf
 from transformers import AutoConfig, TokenizersBackend
 
 from trunktune.errors import UserError
-from trunktune.export.gguf.architecture import Architecture
+from trunktune.export.gguf.families import architecture_of
 from trunktune.export.gguf.go_template import go_template
 from trunktune.export.gguf.names import BUILT_IN_TYPES
 from trunktune.export.gguf.tensors import write_tensors
@@ -53,8 +53,7 @@ class GgufWriter:
             trust_remote_code=spec.base.trust_remote_code,
         )
         max_length = spec.format.encoding.max_length
-        self.architecture = Architecture(config)
-        self.architecture.check_supported(max_length)
+        self.architecture = architecture_of(config, max_length)
         wanted_context = max(max_length + answer_tokens, MIN_CONTEXT)
         self.context = min(wanted_context, self.architecture.context_length)
 
@@ -62,10 +61,10 @@ class GgufWriter:
         self.template = template
         self.rules = rules
         self.renderer = Renderer(self.template, {})
-        stop_ids = spec.format.stop_ids
-        self.stops = tokenizer.convert_ids_to_tokens(stop_ids)
+        self.stop_ids = spec.format.stop_ids
+        self.stops = tokenizer.convert_ids_to_tokens(self.stop_ids)
         prompt = self.renderer.prompt([PROBE_QUESTION])
-        self.tokenizer_metadata = TokenizerMetadata(tokenizer, config.vocab_size, stop_ids, prompt)
+        self.tokenizer_metadata = TokenizerMetadata(tokenizer, prompt)
 
     def write(self, merged: Path, folder: Path, name: str) -> None:
         """Convert the weights in `merged`, and write the file and its Modelfile into `folder`."""
@@ -82,14 +81,15 @@ class GgufWriter:
     def _write_file(self, merged: Path, path: Path, name: str, gguf_type: str) -> None:
         family = gguf.MODEL_ARCH_NAMES[self.architecture.family]
         with closing(gguf.GGUFWriter(path, family)) as writer:
-            writer.add_name(name)
+            writer.add_name(self.tokenizer_metadata.name_in_file(name))
             writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{gguf_type.upper()}"])
             writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
             writer.add_sampling_temp(0.0)
             writer.add_sampling_penalty_repeat(1.0)
             writer.add_chat_template(self.template)
             self.architecture.add_metadata(writer)
-            self.tokenizer_metadata.add_metadata(writer)
+            vocab_size = self.architecture.config.vocab_size
+            self.tokenizer_metadata.add_metadata(writer, vocab_size, self.stop_ids)
             matrix_type = gguf.GGMLQuantizationType[gguf_type.upper()]
             write_tensors(writer, merged, self.architecture, matrix_type)
 
