@@ -25,7 +25,7 @@ def pin_revisions(config: Config) -> Config:
     base = config.base_model
     base = pin(base, "base_model.id", base.id, base.revision)
     # Weights that were saved quantised stay so, whatever `base_model.quantization` says.
-    if quantization := saved_quantization(base.id, base.revision):
+    if quantization := saved_quantization(base.id, base.revision, base.quantization):
         if config.training.lora is None:
             raise UserError(
                 f"base_model.id: {base.id} has quantised weights, which cannot be trained. Keep "

@@ -20,7 +20,7 @@ from trunktune.models.adapter_kinds import (
     training_problem,
 )
 from trunktune.models.kernels.lora import fuse_lora
-from trunktune.models.lora_targets import non_text_modules, unmatched_targets, unused_settings
+from trunktune.models.lora_targets import excluded_modules, unmatched_targets, unused_settings
 from trunktune.models.memory_budget import is_out_of_memory
 from trunktune.models.merging import unmergeable_reason
 from trunktune.runtime.private.bitsandbytes_internals import import_without_hub_kernels
@@ -59,9 +59,7 @@ def add_lora(
         effective_settings = with_fused_experts(model, settings)
         _raise_first(unmatched_targets(model, effective_settings))
         defaults = _new_token_settings(model, new_token_ids, settings) if new_token_ids else {}
-        excluded = "|".join(re.escape(name) for name in non_text_modules(model))
-        if excluded:
-            defaults["exclude_modules"] = rf"({excluded})\..*"
+        settings["exclude_modules"] = excluded_modules(model, settings)
         adapted = get_peft_model(model, LoraConfig(**(defaults | settings)))
         _raise_first(unused_settings(adapted_layers(model), effective_settings))
     except (*_PEFT_ERRORS, re.error) as error:

@@ -44,8 +44,13 @@ def find_model_file(model_id: str, commit: str | None, name: str) -> Path | None
         return None
 
 
-def saved_quantization(model_id: str, commit: str | None) -> Literal["4bit", "8bit"] | None:
-    """Return the bitsandbytes quantisation that a base model was saved with, if any."""
+def saved_quantization(
+    model_id: str, commit: str | None, requested: str | None = None
+) -> Literal["4bit", "8bit"] | None:
+    """Return the bitsandbytes quantisation that a base model was saved with, if any.
+
+    Refuse weights that cannot be trained, or that cannot be given the `requested` quantisation.
+    """
     if Path(model_id).is_dir():
         config_file = Path(model_id, "config.json")
     else:
@@ -60,6 +65,12 @@ def saved_quantization(model_id: str, commit: str | None) -> Literal["4bit", "8b
         return None
     method = settings.get("quant_method", "bitsandbytes")
     if method in DEQUANTIZED_ON_LOAD:
+        if requested:
+            raise UserError(
+                f"base_model.quantization: {model_id} is stored in {method}, which is unpacked as "
+                f"it loads and cannot become {requested}. Remove that key, or name the model's "
+                "bfloat16 release."
+            )
         return None
     if method != "bitsandbytes":
         raise UserError(

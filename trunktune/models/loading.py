@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedModel
+from transformers import BitsAndBytesConfig, PreTrainedModel
 from transformers.utils.logging import set_tqdm_hook
 
 from trunktune.config import BaseModelConfig
@@ -17,6 +17,7 @@ from trunktune.models.hardware import choose_device, limit_threads, runnable_pre
 from trunktune.models.kernels.layers import fuse_layers
 from trunktune.models.kernels.products import speed_up_linear_layers
 from trunktune.models.merging import merge_adapter, unmergeable_reason
+from trunktune.models.model_class import auto_class_for, load_config
 from trunktune.models.placement import Placement, choose_placement, dtype_for
 from trunktune.models.stored import TunedModel, is_adapter, with_weights
 from trunktune.models.strict_loading import load_complete
@@ -36,7 +37,7 @@ def load_base(
     kind: Any = None,
     placement: Placement | None = None,
 ) -> PreTrainedModel:
-    """Load the base model. `kind` is its class, by default a causal language model."""
+    """Load the base model. `kind` is its class, by default the one that runs it on text."""
     dtype = dtype or dtype_for(config)
     options: dict[str, Any] = {"revision": config.revision}
     if config.quantization:
@@ -47,7 +48,7 @@ def load_base(
     release_freed_memory()  # Weights are mapped from their file, and cannot reuse the freed heap.
     options |= placement or choose_placement(config, dtype)
     model = load_complete(
-        kind or AutoModelForCausalLM,
+        kind or auto_class_for(load_config(config)),
         "base_model.id",
         config.id,
         dtype=dtype,

@@ -1,4 +1,4 @@
-"""Check that every name and number in an adapter's settings points at a part of the model.
+"""Decide which layers get no adapter, and check that an adapter's settings fit the model.
 
 peft is content if one entry of a list matches, and silently trains without the others. Each problem
 found here is a sentence that begins with its key under `training.lora`.
@@ -59,6 +59,31 @@ def unused_settings(layers: Mapping[str, nn.Module], settings: Mapping[str, Any]
         for pattern in settings.get(key) or {}:
             if not any(re.fullmatch(rf"(.*\.)?({pattern})", name) for name in names):
                 yield _no_match(key, pattern, names)
+
+
+def excluded_modules(model: Any, settings: Mapping[str, Any]) -> str | list[str] | None:
+    """Return peft's `exclude_modules`: the user's own, and what an adapter could not affect."""
+    patterns = [rf"{re.escape(name)}(\..*)?" for name in non_text_modules(model)]
+    if settings["target_modules"] == "all-linear":
+        patterns += map(re.escape, _bypassed_projections(model))
+    configured = settings.get("exclude_modules")
+    if not patterns:
+        return configured
+    if isinstance(configured, str):
+        patterns.append(configured)
+    elif configured:
+        patterns += [rf"(.*\.)?{re.escape(entry)}" for entry in configured]
+    return "|".join(patterns)
+
+
+def _bypassed_projections(model: nn.Module) -> Iterator[str]:
+    """Yield the layers whose weights Mamba's fused kernel reads directly, past any adapter."""
+    for name, module in model.named_modules():
+        is_mamba_mixer = all(hasattr(module, part) for part in ("in_proj", "A_log", "D"))
+        if is_mamba_mixer:
+            for child_name, child in module.named_children():
+                if isinstance(child, nn.Linear) and child_name != "in_proj":
+                    yield f"{name}.{child_name}"
 
 
 def non_text_modules(model: Any) -> dict[str, nn.Module]:

@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers import AutoConfig, AutoModelForCausalLM
 
 from trunktune.config import BaseModelConfig
 from trunktune.errors import UserError
 from trunktune.models.hardware import choose_device, choose_dtype
+from trunktune.models.model_class import load_config, model_without_weights
 
 Placement = dict[str, Any]
 """The options of `from_pretrained` that say where the weights go."""
@@ -21,7 +21,7 @@ _BYTES_PER_QUANTIZED_WEIGHT = {"4bit": 0.6, "8bit": 1.1}
 def dtype_for(base: BaseModelConfig) -> torch.dtype:
     """Return the dtype that suits both the hardware and this model."""
     dtype = choose_dtype(base.precision, choose_device(base.device))
-    if dtype != torch.float16 or not _load_config(base).model_type.startswith("gemma"):
+    if dtype != torch.float16 or not load_config(base).model_type.startswith("gemma"):
         return dtype
     if base.precision == "auto":
         return torch.float32
@@ -51,10 +51,7 @@ def choose_placement(base: BaseModelConfig, dtype: torch.dtype) -> Placement:
 
 def weight_bytes(base: BaseModelConfig, dtype: torch.dtype) -> float:
     """Estimate the size of the weights in memory, without loading them."""
-    with torch.device("meta"):
-        skeleton = AutoModelForCausalLM.from_config(
-            _load_config(base), trust_remote_code=base.trust_remote_code
-        )
+    skeleton = model_without_weights(base)
     full_size = skeleton.num_parameters() * dtype.itemsize
     if not base.quantization:
         return full_size
@@ -67,13 +64,3 @@ def weight_bytes(base: BaseModelConfig, dtype: torch.dtype) -> float:
     )
     saved_per_weight = dtype.itemsize - _BYTES_PER_QUANTIZED_WEIGHT[base.quantization]
     return full_size - quantized_count * saved_per_weight
-
-
-def _load_config(base: BaseModelConfig) -> Any:
-    try:
-        return AutoConfig.from_pretrained(
-            base.id, revision=base.revision, trust_remote_code=base.trust_remote_code
-        )
-    except (OSError, ValueError) as error:
-        cause = str(error).partition("\n")[0]
-        raise UserError(f"base_model.id: cannot read the config of {base.id}: {cause}") from None

@@ -15,7 +15,6 @@ import torch
 from peft import LoraConfig
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from transformers import (
-    AutoConfig,
     AutoModelForCausalLM,
     LlamaConfig,
     TrainerCallback,
@@ -32,6 +31,7 @@ from trunktune.models.adapter_kinds import initialization_problem, rewrites_base
 from trunktune.models.adapters import add_lora
 from trunktune.models.hardware import choose_device
 from trunktune.models.merging import merge_adapter
+from trunktune.models.model_class import model_without_weights
 from trunktune.models.stored import TunedModel, is_adapter
 from trunktune.objectives.sft import CrossEntropy
 from trunktune.runtime.local_files import scratch_folder
@@ -182,12 +182,9 @@ def _try_lora(base: BaseModelConfig, settings: dict[str, Any]) -> None:
 
 def _check_layer_names(base: BaseModelConfig, settings: dict[str, Any]) -> None:
     """Add the adapter to the real architecture on the meta device, where it takes no memory."""
-    trust = {"trust_remote_code": base.trust_remote_code}
     try:
-        config = AutoConfig.from_pretrained(base.id, revision=base.revision, **trust)
-        with torch.device("meta"):
-            model = AutoModelForCausalLM.from_config(config, **trust)
-    except (OSError, ValueError, ImportError, RuntimeError):
+        model = model_without_weights(base)
+    except (UserError, OSError, ValueError, ImportError, RuntimeError):
         return  # Loading the model later will either report this error or check the names.
     if rewrites_base(settings):  # Such an initialisation needs real weights.
         settings = settings | {"init_lora_weights": True, "kasa_config": None}

@@ -13,6 +13,7 @@ from trunktune.models.kernels.layers import fuse_layers
 from trunktune.models.loading import load_base, load_tuned
 from trunktune.models.lora_targets import non_text_modules
 from trunktune.models.memory_budget import Memory
+from trunktune.models.model_class import check_is_causal
 from trunktune.models.placement import Placement, on_one_device
 from trunktune.prompts.tokenizer import ChatTokenizer
 from trunktune.training.hyperparameters import lora_settings
@@ -35,6 +36,7 @@ def load_trainable_model(job: TrainingJob, dtype: torch.dtype, longest: int) -> 
     else:
         model = _load_for_full_training(job, placement)
     check_context_length(longest, context_length(model), job.objective)
+    check_is_causal(model, job.base_model.id)
     enable_trees(model)
     reshard(model)
     set_seed(job.seed)
