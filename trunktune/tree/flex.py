@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.attention.flex_attention import BlockMask, flex_attention
+from torch.nn.attention.flex_attention import AuxRequest, BlockMask, flex_attention
 
 from trunktune.runtime.private.torch_internals import (
     COMPILER_ERRORS,
@@ -18,6 +18,7 @@ from trunktune.runtime.private.torch_internals import (
 )
 from trunktune.tree.attention import AttentionLayer
 from trunktune.tree.merge import Example, TokenTree
+from trunktune.tree.recurrence import TreeLayout
 from trunktune.tree.segments import SegmentLayout
 
 logger = logging.getLogger(__name__)
@@ -34,11 +35,11 @@ def _compiled_kernel() -> Callable[..., Any]:
     return torch.compile(flex_attention)
 
 
-class FlexLayout:
+class FlexLayout(TreeLayout):
     """Attends with the tree padded to whole blocks. A padding node sees only itself."""
 
     def __init__(self, tree: TokenTree, device: torch.device) -> None:
-        self.device = device
+        super().__init__(tree, device)
         self.size = len(tree.tokens)
         self.padding = -self.size % BLOCK_SIZE
         self.subtree_end = np.append(tree.subtree_end, self.size + 1 + np.arange(self.padding))
@@ -51,13 +52,21 @@ class FlexLayout:
         softcap = layer.softcap
         score_mod = (lambda score, *_: softcap * torch.tanh(score / softcap)) if softcap else None
         padded = [functional.pad(states, (0, 0, 0, self.padding)) for states in (query, key, value)]
-        output = _compiled_kernel()(
+        kernel = partial(
+            _compiled_kernel(),
             *padded,
             score_mod=score_mod,
             block_mask=self.masks[layer.window],
             scale=layer.scale,
             enable_gqa=True,
         )
+        if layer.sinks is None:
+            output = kernel()
+        else:
+            # A sink takes its share of the softmax, and adds nothing to the output.
+            output, extras = kernel(return_aux=AuxRequest(lse=True))
+            share = torch.sigmoid(extras.lse - layer.sinks.to(extras.lse)[:, None])
+            output = output * share[..., None].to(output.dtype)
         return output[:, :, : self.size].transpose(1, 2)
 
     def _block_mask(self, window: int | None) -> BlockMask:
@@ -106,14 +115,13 @@ class FlexLayout:
         return torch.from_numpy(values).to(self.device, torch.int32)
 
 
-class FlexWithFallbackLayout:
+class FlexWithFallbackLayout(TreeLayout):
     """Uses flex attention for the layers where it works, and segments for the rest."""
 
     compilation_failed = False
 
     def __init__(self, tree: TokenTree, device: torch.device) -> None:
-        self.tree = tree
-        self.device = device
+        super().__init__(tree, device)
         self.flex = FlexLayout(tree, device)
 
     @cached_property

@@ -9,6 +9,7 @@ from transformers import PreTrainedModel
 
 from trunktune.tree.attention import uses_tree_attention
 from trunktune.tree.decoding import MAX_BATCH_ROWS, Decoding, Guide, Row, extend_answers
+from trunktune.tree.cache_size import state_tokens
 from trunktune.tree.kv_cache import SharedPrefixCache
 from trunktune.tree.logprobs import layout_for, node_logits
 from trunktune.tree.merge import Example, Ids, TokenTree, shared_length
@@ -108,7 +109,7 @@ def _read_prompts(
     # These rotary types rotate every token according to the furthest position of its pass.
     needs_one_pass = rope.get("rope_type") in ("dynamic", "longrope")
     if len(tree.tokens) <= pass_tokens or needs_one_pass:
-        cache.prompt_layout = layout_for(tree, model.device)
+        cache.start_part(layout_for(tree, model.device))
         return node_logits(model, tree, tree.target_nodes, cache)
 
     last_nodes, node_of_prompt = np.unique(tree.target_nodes, return_inverse=True)
@@ -117,7 +118,7 @@ def _read_prompts(
     for start in range(0, len(tree.tokens), part_size):
         part = slice(start, start + part_size)
         nodes = last_nodes[(part.start <= last_nodes) & (last_nodes < part.stop)] - start
-        cache.prompt_layout = SegmentLayout(tree, model.device, part)
+        cache.start_part(SegmentLayout(tree, model.device, part), part)
         # Ask for one spare node, because not every output head takes an empty input.
         logits.append(node_logits(model, tree, np.append(nodes, 0), cache, part)[:-1])
     return torch.cat(logits)[torch.from_numpy(node_of_prompt)]

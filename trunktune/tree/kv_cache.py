@@ -8,7 +8,9 @@ from torch import Tensor, nn
 
 from trunktune.tree.attention import AttentionLayer, Layout
 from trunktune.tree.merge import TokenTree, shared_length
+from trunktune.tree.recurrence import Recurrence
 from trunktune.tree.rounding import round_up
+from trunktune.tree.state_cache import StateCache
 
 
 @dataclass
@@ -29,14 +31,12 @@ class SharedPrefixCache:
     CPU would copy a slice of a larger cache, and compile a kernel for each new length.
     """
 
-    prompt_layout: Layout
-    """The caller sets this to the layout of the part of the prompts that the model reads next."""
-
     def __init__(self, tree: TokenTree, device: torch.device) -> None:
         self.device = device
         self.tree_size = len(tree.tokens)
         self.partly_read: dict[nn.Module, tuple[Tensor, Tensor]] = {}
         self.layers: dict[nn.Module, _LayerCache] = {}
+        self.states = StateCache(tree)
         self.masks: dict[int | None, Tensor] = {}
         self.prefix_length = min(shared_length(tree.paths[0], path) for path in tree.paths)
         suffixes = [path[self.prefix_length :] for path in tree.paths]
@@ -45,6 +45,11 @@ class SharedPrefixCache:
         self.row_nodes = torch.from_numpy(np.stack(aligned)).to(device)
         left_padding = [self.used_slots - len(suffix) for suffix in suffixes]
         self.left_padding = torch.tensor(left_padding, device=device)
+
+    def start_part(self, layout: Layout, part: slice = slice(None)) -> None:
+        """Say which part of the prompts' tree the model reads next, and with which layout."""
+        self.prompt_layout = layout
+        self.states.start_part(range(self.tree_size)[part])
 
     def add_slot(self) -> Tensor:
         """Make room for one more token in every row, and return its position ids."""
@@ -62,9 +67,13 @@ class SharedPrefixCache:
             cache.row_values[holes] = cache.row_values[movers]
             cache.row_keys = cache.row_keys[:remaining]
             cache.row_values = cache.row_values[:remaining]
+        self.states.move_rows(holes, movers, remaining)
         order = torch.arange(remaining, device=finished.device).index_copy(0, holes, movers)
         self.left_padding = self.left_padding[order]
         return order
+
+    def recur(self, recurrence: Recurrence, *inputs: Tensor) -> Tensor:
+        return self.states.recur(recurrence, *inputs)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, layer: AttentionLayer) -> Tensor:
         if layer.module not in self.layers:
@@ -84,7 +93,7 @@ class SharedPrefixCache:
         row_scores = queries @ cache.row_keys.mT
         scores = layer.apply_softcap(torch.cat([prefix_scores, row_scores], dim=-1))
         scores.add_(self._mask(layer.window, scores.dtype))
-        weights = scores.softmax(-1).to(value.dtype)
+        weights = layer.softmax(scores, sink_shape=(key.shape[1], -1, 1)).to(value.dtype)
         output = weights[..., self.prefix_length :] @ cache.row_values
         prefix_weights = weights[..., : self.prefix_length]
         output += torch.einsum("rhgt,htd->rhgd", prefix_weights, cache.prefix_values)

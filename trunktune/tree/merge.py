@@ -57,6 +57,14 @@ class TokenTree:
     target_tokens: Indices
     target_examples: Indices
 
+    @cached_property
+    def parents(self) -> Indices:
+        """Each node's parent, or -1 for a root."""
+        parents = np.where(self.depths > 0, np.arange(len(self.depths)) - 1, -1)
+        for path in self.paths:
+            parents[path[1:]] = path[:-1]
+        return parents
+
     @classmethod
     def merge(cls, examples: Sequence[Example]) -> "TokenTree":
         rows = [example.inputs for example in examples]

@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from trunktune.runtime.private.transformers_internals import attention_implementation
 from trunktune.tree.attention import TREE_ATTENTION, AttentionLayer, uses_tree_attention
+from trunktune.tree.cache_size import RECURRENT_LAYER_TYPES
 from trunktune.tree.logprobs import node_logits, token_logprobs
 from trunktune.tree.merge import Example, TokenTree
 from trunktune.tree.output_head import LogitTransform
+from trunktune.tree.recurrence import Recurrence
+from trunktune.tree.recurrent_layers import adapt_recurrent_layers
 from trunktune.tree.segments import SegmentLayout
 
 logger = logging.getLogger(__name__)
@@ -73,11 +76,16 @@ def _find_logit_transform(model: PreTrainedModel) -> LogitTransform | None:
 
 
 class _RecordingLayout(SegmentLayout):
-    """Records the sliding window of each layer that calls it."""
+    """Records the recurrent layers that call it, and the window of each attention layer."""
 
     def __init__(self, tree: TokenTree, device: torch.device) -> None:
         super().__init__(tree, device)
         self.windows: list[int | None] = []
+        self.recurrent_layers: set[nn.Module] = set()
+
+    def recur(self, recurrence: Recurrence, *inputs: Tensor) -> Tensor:
+        self.recurrent_layers.add(recurrence.module)
+        return super().recur(recurrence, *inputs)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, layer: AttentionLayer) -> Tensor:
         self.windows.append(layer.window)
@@ -89,6 +97,8 @@ def _try_tree_attention(model: PreTrainedModel) -> str | None:
     """Switch to tree attention and run a small tree. Return why it is unsupported, or None."""
     config = model.config.get_text_config()
     layer_types = set(getattr(config, "layer_types", None) or [])
+    if adapt_recurrent_layers(model):
+        layer_types -= set(RECURRENT_LAYER_TYPES)
     if other_types := layer_types - {"full_attention", "sliding_attention"}:
         return f"it has layers of the type {', '.join(sorted(other_types))}"
 
@@ -106,7 +116,7 @@ def _try_tree_attention(model: PreTrainedModel) -> str | None:
         actual = logits.float().log_softmax(-1)[np.arange(len(expected)), tree.target_tokens]
     except (TypeError, ValueError, AttributeError, IndexError, RuntimeError) as error:
         return f"its forward pass fails on a tree ({error})"
-    if len(layout.windows) < config.num_hidden_layers:
+    if len(layout.windows) + len(layout.recurrent_layers) < config.num_hidden_layers:
         return "some of its layers mix tokens without attention"
     # The trial is too short to show a window's effect, so check that the layers pass theirs on.
     has_window = getattr(config, "sliding_window", None) and layer_types != {"full_attention"}

@@ -27,12 +27,12 @@ def pad_indices(indices: Indices) -> Indices:
 
 
 def pad_tree(tree: TokenTree) -> TokenTree:
-    """Append lone nodes, which no other node sees, up to a round size."""
+    """Append one path, which no other node sees, up to a round size."""
     size = len(tree.tokens)
-    padding_ends = size + 1 + np.arange(padding_for(size))
+    padding = padding_for(size)
     return replace(
         tree,
         tokens=pad_indices(tree.tokens),
-        depths=pad_indices(tree.depths),
-        subtree_end=np.concatenate([tree.subtree_end, padding_ends]),
+        depths=np.append(tree.depths, np.arange(padding)),
+        subtree_end=np.append(tree.subtree_end, np.full(padding, size + padding)),
     )

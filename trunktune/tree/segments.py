@@ -11,6 +11,7 @@ from torch.nn import functional
 from trunktune.runtime.private.torch_internals import softmax_backward
 from trunktune.tree.attention import AttentionLayer
 from trunktune.tree.merge import Indices, TokenTree
+from trunktune.tree.recurrence import TreeLayout
 from trunktune.tree.rounding import padding_for, round_up
 
 MAX_SCORES_PER_BATCH = 2**16
@@ -64,10 +65,11 @@ class _SegmentBatch:
         segments, nodes, _, masked_keys = self.mask.shape
         by_node = scores.view(len(scores) // segments, segments, nodes, -1, scores.shape[-1])
         by_node[..., -masked_keys:].add_(self.mask)
-        return functional.dropout(scores.softmax(-1), layer.dropout)
+        weights = layer.softmax(by_node, sink_shape=(len(by_node), 1, 1, -1, 1))
+        return functional.dropout(weights.reshape(scores.shape), layer.dropout)
 
 
-class SegmentLayout:
+class SegmentLayout(TreeLayout):
     """Computes attention for segments of consecutive nodes, several at a time.
 
     In depth-first order, whatever a segment sees outside itself is an ancestor of its first
@@ -76,9 +78,7 @@ class SegmentLayout:
     """
 
     def __init__(self, tree: TokenTree, device: torch.device, part: slice = slice(None)) -> None:
-        self.tree = tree
-        self.device = device
-        self.part = range(len(tree.tokens))[part]
+        super().__init__(tree, device, part)
         self.batches_by_window: dict[int | None, list[_SegmentBatch]] = {}
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, layer: AttentionLayer) -> Tensor:
@@ -93,7 +93,7 @@ class SegmentLayout:
         values = value[0].contiguous()
         # The hand-written backward pass knows neither a soft cap nor dropout.
         if torch.is_grad_enabled() and not (layer.softcap or layer.dropout):
-            output = _SegmentAttention.apply(queries, keys, values, batches, layer)
+            output = _SegmentAttention.apply(queries, keys, values, layer.sinks, batches, layer)
         else:
             output = _attend(queries, keys, values, batches, layer)
         return output.flatten(1, 2)[None]
@@ -200,6 +200,7 @@ class _SegmentAttention(torch.autograd.Function):
         queries: Tensor,
         keys: Tensor,
         values: Tensor,
+        sinks: Tensor | None,  # The layer holds them too, but only an argument gets a gradient.
         batches: list[_SegmentBatch],
         layer: AttentionLayer,
     ) -> Tensor:
@@ -218,6 +219,10 @@ class _SegmentAttention(torch.autograd.Function):
         # A shared node's gradient is a sum over many segments, so it is summed in float32.
         grad_keys = keys.new_zeros(keys.shape, dtype=torch.float32)
         grad_values = values.new_zeros(values.shape, dtype=torch.float32)
+        sinks = ctx.layer.sinks
+        grad_sinks = (
+            torch.zeros_like(sinks, dtype=torch.float32) if ctx.needs_input_grad[3] else None
+        )
         for batch, weights in zip(ctx.batches, saved_weights, strict=True):
             batch_queries = batch.gather_queries(queries)
             batch_keys = batch.gather_keys(keys)
@@ -228,4 +233,9 @@ class _SegmentAttention(torch.autograd.Function):
             grad_queries.append(batch.to_nodes(grad_scores @ batch_keys))
             batch.add_to_keys(grad_keys, grad_scores.mT @ batch_queries)
             batch.add_to_keys(grad_values, weights.mT @ batch_grad)
-        return torch.cat(grad_queries).transpose(0, 1), grad_keys, grad_values, None, None
+            if grad_sinks is not None:
+                # The gradients of a softmax's scores, the sink's among them, add up to zero.
+                totals = batch.to_nodes(grad_scores.sum(-1, keepdim=True, dtype=torch.float32))
+                grad_sinks -= totals.sum(0).flatten().to(sinks.device)
+        grad_query = torch.cat(grad_queries).transpose(0, 1)
+        return grad_query, grad_keys, grad_values, grad_sinks, None, None
