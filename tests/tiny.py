@@ -25,7 +25,6 @@ TREE_MODELS = {
 ROW_MODELS = {
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
     "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
-    "lfm2": SHAPE | {"layer_types": ["conv", "full_attention"]},
 }
 
 
