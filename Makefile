@@ -39,6 +39,7 @@ dashboard: $(RUNNABLE)
 
 bench: install
 	$(BIN)/python -m benchmarks.speed --chart docs/speed.png
+	$(BIN)/python -m benchmarks.hybrids
 	$(BIN)/python -m benchmarks.cached_run
 	$(BIN)/python -m benchmarks.preparation
 	$(BIN)/python -m benchmarks.labels

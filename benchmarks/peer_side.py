@@ -34,13 +34,13 @@ class _Stopwatch(TrainerCallback):
         self.seconds += time.perf_counter()
 
 
-def _load_model(precision: str, attention: str) -> Any:
+def _load_model(workload: Workload, precision: str, attention: str) -> Any:
     # The peer gets the same allocator settings as trunktune.
     gc.collect()
     keep_freed_memory()
     dtype = getattr(torch, precision)
     return AutoModelForCausalLM.from_pretrained(
-        MODEL_ID, dtype=dtype, attn_implementation=attention
+        workload.model, dtype=dtype, attn_implementation=attention
     )
 
 
@@ -94,7 +94,7 @@ def supervised(
         train_sampling_strategy="sequential",
     )
     # Weights that are trained stay in float32, on both sides.
-    model = _load_model(precision if lora else "float32", attention)
+    model = _load_model(workload, precision if lora else "float32", attention)
     dataset = Dataset.from_list(data)
     return _time_training(SFTTrainer, model, lora, args=args, train_dataset=dataset), None
 
@@ -122,7 +122,7 @@ def preference(
         max_length=None,
         train_sampling_strategy="sequential",
     )
-    model = _load_model(precision, attention)
+    model = _load_model(workload, precision, attention)
     dataset = Dataset.from_list(data)
     return _time_training(_PretokenizedDPOTrainer, model, args=args, train_dataset=dataset), None
 
@@ -144,14 +144,14 @@ def reinforcement(
         return [float(text == "yes") for text in completions]
 
     options = {"train_dataset": Dataset.from_list(data), "reward_funcs": exact_match}
-    model = _load_model(precision, attention)
+    model = _load_model(workload, precision, attention)
     return _time_training(RLOOTrainer, model, args=args, **options), None
 
 
 def generation(
     workload: Workload, precision: str, attention: str, micro_batch: int
 ) -> tuple[float, list[list[int]]]:
-    model = _load_model(precision, attention)
+    model = _load_model(workload, precision, attention)
     stops = workload.stop_ids
     prompts = [prompt_ids(example).tolist() for (example,) in workload.peer_records]
     order = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))

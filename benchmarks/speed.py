@@ -82,79 +82,89 @@ def _run_task(side: Side, task: str, workload: Workload, precision: str) -> Resu
     return Result(seconds, answers, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
 
 
-def _new_process() -> ProcessPoolExecutor:
+def new_process() -> ProcessPoolExecutor:
     """Return a process for one side, so that its peak memory is measured alone."""
     return ProcessPoolExecutor(1, get_context("spawn"))
 
 
-def _fastest_peer_settings(race: Race, workload: Workload, precision: str) -> Settings:
+def fastest_peer_settings(
+    race: Race, workload: Workload, precision: str, process: ProcessPoolExecutor
+) -> Settings:
     """Choose the kind of attention first, then the batch size, and then whether to pack."""
 
     def settings(attention: str, size: int, packs: bool) -> Settings:
         packing = {"padding_free": True} if packs else {}
         return race.shared_settings | {"attention": attention, "micro_batch": size} | packing
 
-    with _new_process() as process:
+    @cache
+    def seconds(attention: str, size: int, packs: bool = False, records: int = 0) -> float:
+        min_records = size if race.task == "generation" else 0
+        records = records or max(race.trial_records, min_records)
+        side = Side("peer_side", settings(attention, size, packs))
+        future = process.submit(_run_task, side, race.task, workload.part(0, records), precision)
+        per_record = future.result().seconds / records
+        print(f"  the peer with {side.settings}: {per_record:.3f} s a record", flush=True)
+        return per_record
 
-        @cache
-        def seconds(attention: str, size: int, packs: bool = False, records: int = 0) -> float:
-            min_records = size if race.task == "generation" else 0
-            records = records or max(race.trial_records, min_records)
-            side = Side("peer_side", settings(attention, size, packs))
-            future = process.submit(
-                _run_task, side, race.task, workload.part(0, records), precision
-            )
-            per_record = future.result().seconds / records
-            print(f"  the peer with {side.settings}: {per_record:.3f} s a record", flush=True)
-            return per_record
-
-        best, *larger_sizes = race.peer_batch_sizes
-        seconds("sdpa", best, records=1)  # This only warms the process up.
-        attention = min(("sdpa", "eager"), key=lambda kind: seconds(kind, best))
-        for size in larger_sizes:
-            if seconds(attention, size) > MAX_SLOWDOWN * seconds(attention, best):
-                break
-            if seconds(attention, size) < seconds(attention, best):
-                best = size
-        packs = race.can_pack and seconds(attention, best, True) < seconds(attention, best)
+    best, *larger_sizes = race.peer_batch_sizes
+    seconds("sdpa", best, records=1)  # This only warms the process up.
+    attention = min(("sdpa", "eager"), key=lambda kind: seconds(kind, best))
+    for size in larger_sizes:
+        if seconds(attention, size) > MAX_SLOWDOWN * seconds(attention, best):
+            break
+        if seconds(attention, size) < seconds(attention, best):
+            best = size
+    packs = race.can_pack and seconds(attention, best, True) < seconds(attention, best)
     return settings(attention, best, packs)
 
 
-def _run_by_turns(
-    sides: dict[str, Side], task: str, parts: list[Workload], precision: str
+def run_by_turns(
+    sides: dict[str, Side],
+    task: str,
+    parts: list[Workload],
+    precision: str,
+    processes: dict[str, ProcessPoolExecutor],
 ) -> dict[str, list[Result]]:
     """Run every side on every part, after a warm-up. The sides swap their order in each round."""
     results: dict[str, list[Result]] = {name: [] for name in sides}
-    with ExitStack() as stack:
-        processes = {name: stack.enter_context(_new_process()) for name in sides}
-        for number, part in enumerate([parts[0].part(0, 1), *parts]):
-            for name in reversed(sides) if number % 2 else sides:
-                future = processes[name].submit(_run_task, sides[name], task, part, precision)
-                results[name].append(future.result())
+    for number, part in enumerate([parts[0].part(0, 1), *parts]):
+        for name in reversed(sides) if number % 2 else sides:
+            future = processes[name].submit(_run_task, sides[name], task, part, precision)
+            results[name].append(future.result())
     return {name: rounds[1:] for name, rounds in results.items()}
+
+
+def rates_and_ratios(results: dict[str, list[Result]], records: int) -> dict[str, Any]:
+    """Return each side's speed in each round of this many records, alone and against the peer's."""
+    seconds = {name: np.array([result.seconds for result in results[name]]) for name in results}
+    return {
+        "ratios": {name: (seconds["peer"] / seconds[name]).tolist() for name in results},
+        "records_per_second": {name: (records / seconds[name]).tolist() for name in results},
+    }
 
 
 def run_race(race: Race, precision: str, rounds: int | None) -> dict[str, Any]:
     """Return one race's figures, as `--json` stores them."""
     workload = race.load_workload()
-    fastest = _fastest_peer_settings(race, workload, precision)
+    with new_process() as process:
+        fastest = fastest_peer_settings(race, workload, precision, process)
     shared = race.shared_settings
     sides = {"ours": Side("trunktune_side", shared), "peer": Side("peer_side", fastest)}
     if race.task == "supervised":
         sides["unshared"] = Side("trunktune_side", shared | {"shares_prefixes": False})
     count = race.records_per_round
     parts = [workload.part(number * count, count) for number in range(rounds or race.rounds)]
-    results = _run_by_turns(sides, race.task, parts, precision)
-    with _new_process() as process:
+    with ExitStack() as stack:
+        processes = {name: stack.enter_context(new_process()) for name in sides}
+        results = run_by_turns(sides, race.task, parts, precision, processes)
+    with new_process() as process:
         side = replace(sides["peer"], tunes_allocator=False)
         one_batch = workload.part(0, max(BATCH_SIZE, fastest["micro_batch"]))
         untuned = process.submit(_run_task, side, race.task, one_batch, precision).result()
 
-    seconds = {name: np.array([result.seconds for result in results[name]]) for name in sides}
     figures = {
         "peer_setting": fastest,
-        "ratios": {name: (seconds["peer"] / seconds[name]).tolist() for name in sides},
-        "records_per_second": {name: (count / seconds[name]).tolist() for name in sides},
+        **rates_and_ratios(results, count),
         "peak_gigabytes": {name: results[name][-1].peak_gb for name in sides},
         "peer_gigabytes_with_its_own_allocator": untuned.peak_gb,
     }
@@ -163,7 +173,8 @@ def run_race(race: Race, precision: str, rounds: int | None) -> dict[str, Any]:
         operations = sum(map(_count_operations, parts)) * (1 if shared.get("lora", True) else 1.5)
         rate = product_rate(precision)
         figures["product_rate"] = rate
-        figures["share_of_product_rate"] = operations / float(seconds["ours"].sum()) / rate
+        seconds = sum(result.seconds for result in results["ours"])
+        figures["share_of_product_rate"] = operations / seconds / rate
     if race.task == "generation":
         ours = [answer for result in results["ours"] for answer in result.answers]
         theirs = [answer for result in results["peer"] for answer in result.answers]
@@ -209,12 +220,12 @@ def _median_and_range(values: list[float]) -> str:
     return f"{statistics.median(values):.3g} ({min(values):.3g}–{max(values):.3g})"
 
 
-def _print_figures(figures: dict[str, Any]) -> None:
-    by_side = ("records_per_second", "ratios", "peak_gigabytes")
+def print_figures(figures: dict[str, Any]) -> None:
+    by_side = ("records_per_second", "ratios")
     for side in figures["ratios"]:
         rates = _median_and_range(figures["records_per_second"][side])
         ratios = _median_and_range(figures["ratios"][side])
-        print(f"  {side}: {rates} records/s, {ratios}×, {figures['peak_gigabytes'][side]:.1f} GB")
+        print(f"  {side}: {rates} records/s, {ratios}×")
     for key, value in figures.items():
         if key not in by_side:
             print(f"  {key.replace('_', ' ')}: {value}", flush=True)
@@ -240,7 +251,7 @@ def main() -> None:
         for name in options.races:
             print(f"{name}, {precision}", flush=True)
             figures = run_race(RACES[name], precision, options.rounds)
-            _print_figures(figures)
+            print_figures(figures)
             races[f"{name} {precision}"] = figures
             if options.json:
                 options.json.write_text(json.dumps(races, indent=1))

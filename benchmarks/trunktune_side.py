@@ -14,7 +14,6 @@ import torch
 from benchmarks.workloads import (
     BATCH_SIZE,
     GROUP_SIZE,
-    MODEL_ID,
     NEW_TOKENS,
     Workload,
     longest_length,
@@ -47,8 +46,8 @@ from trunktune.tree.merge import Ids
 from trunktune.tree.probe import enable_trees
 
 
-def _base_config(precision: str) -> BaseModelConfig:
-    return BaseModelConfig(id=MODEL_ID, precision=precision, device="cpu")
+def _base_config(workload: Workload, precision: str) -> BaseModelConfig:
+    return BaseModelConfig(id=workload.model, precision=precision, device="cpu")
 
 
 def _order_without_sharing(rows: Sequence[Ids]) -> Iterator[tuple[int, int]]:
@@ -63,7 +62,7 @@ def _train(
     lora: bool = True,
     shares_prefixes: bool = True,
 ) -> float:
-    model = load_base(_base_config(precision if lora else "float32"))
+    model = load_base(_base_config(workload, precision if lora else "float32"))
     enable_trees(model)
     model = add_lora(model, r=16, lora_alpha=32) if lora else model
     fuse_layers(model)
@@ -107,9 +106,11 @@ def reinforcement(workload: Workload, precision: str) -> tuple[float, None]:
 
 
 def generation(workload: Workload, precision: str) -> tuple[float, list[list[int]]]:
-    model = load_for_inference(_base_config(precision), None)
+    model = load_for_inference(_base_config(workload, precision), None)
     prompts = [prompt_ids(example) for (example,) in workload.records]
-    decoding = Decoding(workload.stop_ids, NEW_TOKENS, cache_tokens=Memory(model).cache_tokens())
+    memory = Memory(model)
+    limits = (memory.cache_tokens(), memory.budget(checkpointing=True).tokens)
+    decoding = Decoding(workload.stop_ids, NEW_TOKENS, 0.0, *limits)
     start = time.perf_counter()
     answers = generate(model, prompts, decoding)
     return time.perf_counter() - start, answers

@@ -28,6 +28,7 @@ class Workload:
     peer_records: list[Record]
     stop_ids: list[int]
     tokenizer: Path
+    model: str = MODEL_ID
 
     def part(self, start: int, count: int) -> "Workload":
         span = slice(start, start + count)

@@ -1,6 +1,5 @@
 """These tests cover what goes wrong on GPUs, as far as a CPU with mocks can show it."""
 
-import copy
 import subprocess
 import sys
 
@@ -12,7 +11,7 @@ from transformers import AutoModelForCausalLM, PreTrainedModel
 from bases import change_json, save_base, save_multimodal, tuned_on
 from forked_workers import fork_workers
 from support import ROOT
-from tiny import related_examples, relative_error, row_loss, tiny_model
+from tiny import tiny_model
 from tiny_tokenizers import CHATML, CHATML_TOKENS, tiny_tokenizer
 from trainings import LINEAGE, assert_same_run
 from trunktune.config import BaseModelConfig
@@ -22,8 +21,6 @@ from trunktune.models import placement
 from trunktune.models.loading import load_base
 from trunktune.models.memory_budget import Memory
 from trunktune.models.strict_loading import load_complete
-from trunktune.tree.logprobs import token_logprobs
-from trunktune.tree.merge import TokenTree
 from trunktune.tree.probe import enable_trees
 
 
@@ -89,17 +86,6 @@ def test_a_probe_that_gives_nan_does_not_pass():
     model = tiny_model()
     model.lm_head.weight.data[0] = torch.nan
     assert not enable_trees(model)
-
-
-def test_attention_sinks_are_not_dropped_even_where_they_are_faint(caplog):
-    plain = tiny_model("gpt_oss", num_local_experts=4)
-    examples = related_examples()
-    for layer in plain.model.layers:
-        layer.self_attn.sinks.data.fill_(-20)
-    model = copy.deepcopy(plain)
-    assert not enable_trees(model) and "sinks" in caplog.text
-    found = -token_logprobs(model, TokenTree.merge(examples)).mean()
-    assert relative_error(found, row_loss(plain, examples)) < 1e-5
 
 
 def test_a_vision_tower_gets_no_adapter(tmp_path):

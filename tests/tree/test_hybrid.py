@@ -37,7 +37,7 @@ VARIANTS = {
 }
 RECURRENT = ["lfm2", "qwen3_5_text"]
 MAIN = [*RECURRENT, "gpt_oss", "gemma4_text"]
-WRAPPERS = ["qwen3_5", "qwen3_5_moe", "gemma3", "gemma4", "qwen3_vl"]
+WRAPPERS = ["qwen3_5", "qwen3_5_moe", "gemma3", "gemma4", "qwen3_vl", "mistral3", "idefics3"]
 
 
 def lively_model(family):
@@ -155,7 +155,9 @@ def test_a_saved_checkpoint_takes_the_tree_as_it_is_loaded(family, tmp_path):
     assert uses_tree_attention(model)
     prompts = [example.ids for example in related_examples(count=2)]
     decoding = Decoding(STOPS, 5, cache_tokens=Memory(model).cache_tokens())
-    assert generate(model, prompts, decoding) == answers_of_transformers(load_base(base), prompts, 5)
+    assert generate(model, prompts, decoding) == answers_of_transformers(
+        load_base(base), prompts, 5
+    )
 
 
 @pytest.mark.parametrize("family", RECURRENT)

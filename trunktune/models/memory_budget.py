@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.distributed.tensor import DTensor
@@ -13,12 +14,14 @@ from trunktune.errors import UserError
 from trunktune.runtime.limits import free_memory
 from trunktune.tree.attention import uses_tree_attention
 from trunktune.tree.budget import Budget
+from trunktune.tree.cache_size import bytes_per_cached_token, delta_rule_width, layer_configs
 
 # Larger passes gain little speed, as the matrix products already run at their full rate.
 MAX_TOKENS_PER_PASS = {"cpu": 2048, "mps": 4096, "cuda": 32_768}
 MIN_CPU_CACHE_BYTES = 0.6e9
 BYTES_PER_LOGIT = 10  # A logit and its gradient in float32, with some to spare.
 BYTES_PER_TRAINED_WEIGHT = 12  # A gradient and Adam's two moments in float32.
+DELTA_RULE_BYTES_PER_CHANNEL = 80  # The rule keeps float32 copies, and a state for each chunk.
 
 
 @dataclass(frozen=True)
@@ -49,11 +52,7 @@ class Memory:
 
     @property
     def bytes_per_cached_token(self) -> int:
-        config = self.model.config.get_text_config()
-        heads = getattr(config, "num_attention_heads", 1)
-        head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
-        key_size = head_size * (getattr(config, "num_key_value_heads", None) or heads)
-        return int(2 * key_size * config.num_hidden_layers * self.model.dtype.itemsize)
+        return bytes_per_cached_token(self.model)
 
     def cache_tokens(self) -> int:
         """Return how many tokens the key-value cache may hold during generation."""
@@ -64,17 +63,14 @@ class Memory:
         return int(cache_bytes / self.bytes_per_cached_token)
 
     def _tokens_that_fit(self, checkpointing: bool) -> int:
-        config = self.model.config.get_text_config()
-        hidden_size = config.hidden_size
-        layers = config.num_hidden_layers
-        intermediate_size = getattr(config, "intermediate_size", None)
-        if not isinstance(intermediate_size, int):
-            intermediate_size = 4 * hidden_size
-        bytes_per_layer = (14 * hidden_size + 4 * intermediate_size) * self.model.dtype.itemsize
+        itemsize = self.model.dtype.itemsize
+        layers = layer_configs(self.model)
+        bytes_by_layer = [_activation_bytes(kind, config, itemsize) for kind, config in layers]
         if checkpointing:
-            bytes_per_token = 2 * bytes_per_layer + 4 * hidden_size * layers
+            layer_inputs = sum(config.hidden_size for _, config in layers)
+            bytes_per_token = 2 * max(bytes_by_layer) + 4 * layer_inputs
         else:
-            bytes_per_token = bytes_per_layer * layers
+            bytes_per_token = sum(bytes_by_layer)
 
         trained = [weight for weight in self.model.parameters() if weight.requires_grad]
         trained_count = sum(local_shard(weight).numel() for weight in trained)
@@ -90,6 +86,25 @@ class Memory:
             unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
             return torch.cuda.mem_get_info(device)[0] + unused
         return free_memory() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def _activation_bytes(kind: str, config: Any, itemsize: int) -> int:
+    """Estimate what one layer keeps of one token for the backward pass."""
+    hidden_size = config.hidden_size
+    intermediate_size = getattr(config, "intermediate_size", None)
+    if not isinstance(intermediate_size, int):
+        intermediate_size = 4 * hidden_size
+    if getattr(config, "use_double_wide_mlp", False):
+        intermediate_size *= 2
+    values = 14 * hidden_size + 4 * intermediate_size
+    experts = getattr(config, "num_experts_per_tok", None) or getattr(config, "top_k_experts", None)
+    if isinstance(experts, int):
+        expert_size = getattr(config, "moe_intermediate_size", None)
+        expert_size = expert_size if isinstance(expert_size, int) else intermediate_size
+        values = max(values, 14 * hidden_size + experts * (2 * hidden_size + 4 * expert_size))
+    if kind == "linear_attention":
+        return values * itemsize + DELTA_RULE_BYTES_PER_CHANNEL * delta_rule_width(config)
+    return values * itemsize
 
 
 def local_shard(tensor: torch.Tensor) -> torch.Tensor:

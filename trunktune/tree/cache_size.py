@@ -5,8 +5,6 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
-RECURRENT_LAYER_TYPES = ("conv", "linear_attention")
-
 
 def layer_configs(model: PreTrainedModel) -> list[tuple[str, Any]]:
     """Return each layer's type and config. In Gemma 4, the head size differs by layer."""
@@ -18,9 +16,12 @@ def layer_configs(model: PreTrainedModel) -> list[tuple[str, Any]]:
 
 
 def bytes_per_cached_token(model: PreTrainedModel) -> int:
-    """Return the size of a token's keys and values. Without attention, its id is all there is."""
+    """Return the size of a token's keys and values. Without attention, its id is all there is.
+
+    A layer with a state of unknown size, such as Mamba's, is counted as one with attention.
+    """
     layers = layer_configs(model)
-    sizes = [_key_size(config) for kind, config in layers if kind not in RECURRENT_LAYER_TYPES]
+    sizes = [_key_size(config) for kind, config in layers if not _state_bytes(kind, config, 1)]
     return 2 * sum(sizes) * model.dtype.itemsize or 8
 
 

@@ -18,7 +18,7 @@ MAX_BATCH_ROWS = 256
 class Decoding:
     """The settings of generation. A temperature of 0 is greedy.
 
-    `cache_tokens` bounds the keys and values held at once, and `pass_tokens` one forward pass.
+    `cache_tokens` bounds the keys, values and states held at once, and `pass_tokens` one pass.
     """
 
     stop_ids: Collection[int]

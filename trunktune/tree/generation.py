@@ -8,12 +8,16 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from trunktune.tree.attention import uses_tree_attention
-from trunktune.tree.decoding import MAX_BATCH_ROWS, Decoding, Guide, Row, extend_answers
 from trunktune.tree.cache_size import state_tokens
+from trunktune.tree.decoding import MAX_BATCH_ROWS, Decoding, Guide, Row, extend_answers
 from trunktune.tree.kv_cache import SharedPrefixCache
 from trunktune.tree.logprobs import layout_for, node_logits
 from trunktune.tree.merge import Example, Ids, TokenTree, shared_length
-from trunktune.tree.padded_generation import decode_padded, padded_batches
+from trunktune.tree.padded_generation import (
+    decode_padded,
+    padded_batches,
+    rotation_depends_on_length,
+)
 from trunktune.tree.segments import SegmentLayout
 
 
@@ -54,21 +58,24 @@ def batches_for(
 ) -> Iterator[list[int]]:
     """Group the indices of the prompts that this model answers together."""
     if uses_tree_attention(model):
-        return batch_by_length(prompts, indices, decoding)
+        return batch_by_length(prompts, indices, decoding, state_tokens(model))
     return padded_batches(model, prompts, indices, decoding)
 
 
 def batch_by_length(
-    prompts: Sequence[Ids], indices: list[int], decoding: Decoding
+    prompts: Sequence[Ids], indices: list[int], decoding: Decoding, row_tokens: int = 0
 ) -> Iterator[list[int]]:
-    """Group the indices of prompts of similar length, so that little of the cache is padding."""
+    """Group the indices of prompts of similar length, so that little of the cache is padding.
+
+    `row_tokens` is what a row's recurrent states take of the cache, as `state_tokens` gives it.
+    """
     batch: list[int] = []
     prefix_length = 0
     for index in sorted(indices, key=lambda index: (len(prompts[index]), prompts[index].tobytes())):
         prompt = prompts[index]
         if batch:
             prefix_length = min(prefix_length, shared_length(prompts[batch[0]], prompt))
-            slots = len(prompt) - prefix_length + decoding.max_new_tokens
+            slots = len(prompt) - prefix_length + decoding.max_new_tokens + row_tokens
             if len(batch) == MAX_BATCH_ROWS or (len(batch) + 1) * slots > decoding.cache_tokens:
                 yield batch
                 batch = []
@@ -105,10 +112,7 @@ def _read_prompts(
     model: PreTrainedModel, tree: TokenTree, cache: SharedPrefixCache, pass_tokens: int
 ) -> Tensor:
     """Fill the cache, in passes of at most `pass_tokens`; return the logits after each prompt."""
-    rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
-    # These rotary types rotate every token according to the furthest position of its pass.
-    needs_one_pass = rope.get("rope_type") in ("dynamic", "longrope")
-    if len(tree.tokens) <= pass_tokens or needs_one_pass:
+    if len(tree.tokens) <= pass_tokens or rotation_depends_on_length(model):
         cache.start_part(layout_for(tree, model.device))
         return node_logits(model, tree, tree.target_nodes, cache)
 

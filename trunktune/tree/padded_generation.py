@@ -67,7 +67,7 @@ def decode_padded(
     Not every model's cache can drop a row. So finished rows stay in the batch until they have cost
     as much as it takes to read the other rows again, and then those start over without them.
     """
-    may_start_over = not _rotation_depends_on_length(model)
+    may_start_over = not rotation_depends_on_length(model)
     while rows:
         sequences = [np.concatenate([row.prompt, np.array(row.answer, int)]) for row in rows]
         # No row may run past the model's context, not even a finished one.
@@ -109,7 +109,7 @@ def _can_batch(model: Any, with_padding: bool) -> bool:
     if with_padding not in results:
         layer_types = set(getattr(model.config.get_text_config(), "layer_types", None) or [])
         has_blocks = bool(layer_types - _LAYERS_WITHOUT_BLOCKS)
-        if with_padding and (has_blocks or _rotation_depends_on_length(model)):
+        if with_padding and (has_blocks or rotation_depends_on_length(model)):
             results[with_padding] = False
         else:
             results[with_padding] = _passes_probe(model, with_padding)
@@ -141,7 +141,7 @@ def _passes_probe(model: Any, with_padding: bool) -> bool:
     return bool((actual - expected).abs().mean() <= tolerance)  # This is false for NaN.
 
 
-def _rotation_depends_on_length(model: Any) -> bool:
+def rotation_depends_on_length(model: Any) -> bool:
     """These rotary types rotate every token according to the furthest position of its pass."""
     rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
     by_layer_type = [settings for settings in rope.values() if isinstance(settings, dict)]

@@ -11,7 +11,6 @@ from transformers import PreTrainedModel
 
 from trunktune.runtime.private.transformers_internals import attention_implementation
 from trunktune.tree.attention import TREE_ATTENTION, AttentionLayer, uses_tree_attention
-from trunktune.tree.cache_size import RECURRENT_LAYER_TYPES
 from trunktune.tree.logprobs import node_logits, token_logprobs
 from trunktune.tree.merge import Example, TokenTree
 from trunktune.tree.output_head import LogitTransform
@@ -98,7 +97,7 @@ def _try_tree_attention(model: PreTrainedModel) -> str | None:
     config = model.config.get_text_config()
     layer_types = set(getattr(config, "layer_types", None) or [])
     if adapt_recurrent_layers(model):
-        layer_types -= set(RECURRENT_LAYER_TYPES)
+        layer_types -= {"conv", "linear_attention"}
     if other_types := layer_types - {"full_attention", "sliding_attention"}:
         return f"it has layers of the type {', '.join(sorted(other_types))}"
 
