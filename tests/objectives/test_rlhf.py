@@ -119,6 +119,26 @@ def test_equal_rewards_move_nothing(base_model, supervised, questions, tmp_path)
     assert torch.equal(weights_of(model), weights_of(supervised))
 
 
+def test_reasoning_is_not_paid_as_an_answer_and_a_constant_reward_is_reported(
+    base_model, tmp_path, monkeypatch, caplog
+):
+    tokenizer = AutoTokenizer.from_pretrained(base_model)
+    texts = ["<think>red red red", "<think>blue</think><|im_end|>"]
+    answers = [tokenizer.encode(text, add_special_tokens=False) for text in texts]
+    monkeypatch.setattr(Policy, "sample", lambda _, prompts, __: answers * (len(prompts) // 2))
+    file = tmp_path / "rewards.py"
+    file.write_text(
+        "def answer_length(prediction, references, record):\n    return len(prediction)\n"
+        "def effort(prediction, references, record, reasoning):\n    return len(reasoning)\n"
+    )
+    rewards = [{"metric": f"{file}:{name}"} for name in ("answer_length", "effort")]
+    config = rlhf_config(base_model, write_prompts(tmp_path, 10), rewards, rlhf={"group_size": 2})
+    model, _ = trained(config)
+    assert model.manifest.history.measures["reward"] == pytest.approx([(11 + 4) / 2] * 2)
+    (warning,) = [message for message in caplog.messages if "never varies" in message]
+    assert "answer_length" in warning and "training.rlhf.max_new_tokens" in warning
+
+
 @pytest.mark.parametrize(("value", "cause"), [("float('nan')", "nan"), ("1 / 0", "ZeroDivision")])
 def test_a_broken_reward_names_the_record(base_model, tmp_path, value, cause):
     source = write_prompts(tmp_path, 10)

@@ -14,7 +14,7 @@ import numpy as np
 from trunktune.data.conversation import Conversation, Message
 from trunktune.prompts.answer_text import AnswerWriter
 from trunktune.prompts.call_notation import find_call_notation
-from trunktune.prompts.markers import find_markers
+from trunktune.prompts.markers import TYPED_MARKERS, find_markers
 from trunktune.prompts.prompt_format import PromptFormat
 from trunktune.prompts.rendering import Renderer
 from trunktune.prompts.reply_parser import ReplyParser
@@ -50,8 +50,11 @@ class Encoder:
         self._stop_tokens = tuple(filter(None, map(tokenizer.convert_ids_to_tokens, self.stop_ids)))
         self._text_after_stop = self._find_text_after_stop()
         self.markers = find_markers(self.renderer, self._stop_tokens)
-        closes_reasoning = format.tokenizer.manifest.closes_reasoning
-        self.writer = AnswerWriter(self.renderer, self.markers, closes_reasoning)
+        # A stored version is scored and constrained in the very tokens that it was trained on.
+        if format.tokenizer.manifest.trains_markers:
+            self.writer = AnswerWriter(self.renderer, self.markers, closes_reasoning=True)
+        else:
+            self.writer = AnswerWriter(self.renderer, TYPED_MARKERS, closes_reasoning=False)
 
     @cached_property
     def answer_prefix(self) -> str:

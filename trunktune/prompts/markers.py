@@ -44,12 +44,15 @@ class Markers:
         return prompt.rstrip().endswith(self.reasoning_start.strip())
 
 
+TYPED_MARKERS = Markers(f"{TYPED_REASONING_START}\n", f"\n{TYPED_REASONING_END}\n\n", "", "", False)
+
+
 def find_markers(renderer: Renderer, stop_tokens: Sequence[str] = ()) -> Markers:
     before, _, after = render_turn(renderer, PROBE_ANSWER).rpartition(ANSWER)
     prompt = render_prompt(renderer)
     answer_start = before.removeprefix(prompt) if before.startswith(prompt) else ""
     own = next(_reasoning_markers(renderer), None)
-    start, end = own or (f"{TYPED_REASONING_START}\n", f"\n{TYPED_REASONING_END}\n\n")
+    start, end = own or (TYPED_MARKERS.reasoning_start, TYPED_MARKERS.reasoning_end)
     if end.strip() in answer_start or not answer_start.strip():
         answer_start = ""  # It is only empty reasoning, or white space.
     end = end.removesuffix(answer_start)
@@ -78,7 +81,11 @@ def before_stop(text: str, stop_tokens: Sequence[str]) -> str:
 
 def shared_start(first: str, second: str) -> str:
     """Return the start that two texts share, without the half of a tag in which they differ."""
-    return _UNFINISHED_TAG.sub("", commonprefix([first, second]))  # noqa: RUF071
+    shared = commonprefix([first, second])  # noqa: RUF071
+    half = _UNFINISHED_TAG.search(shared)
+    if half and (TAG.match(first, half.start()) or TAG.match(second, half.start())):
+        return shared[: half.start()]
+    return shared
 
 
 def _reasoning_markers(renderer: Renderer) -> Iterator[tuple[str, str]]:

@@ -60,7 +60,10 @@ class Prompter:
         A tool call is text only in a template's own notation, so it is encoded and decoded again.
         """
         if not question.answer.tool_calls:
-            return question.reference
+            text = question.reference
+            # The data, or `prompt.output`, may spell out the template's own markers.
+            has_markers = text.startswith(self.encoder.markers.reasoning_start.strip())
+            return self.encoder.parser.parse(text).text if has_markers else text
         history = question.conversation.history(question.index)
         try:
             turn, _ = self._chat(question.conversation).fit(question.index, history)

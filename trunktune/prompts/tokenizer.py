@@ -8,7 +8,7 @@ class TokenizerManifest(Stored):
     """`new_token_ids` are the template's control tokens that the base model never learnt.
 
     `embeddings` is the model's vocabulary size, and `context` its context length.
-    `closes_reasoning` says that a trained answer closes any reasoning that its prompt opens.
+    `trains_markers` says that answers are trained with the template's own reasoning markers.
     """
 
     stop_ids: list[int]
@@ -17,7 +17,7 @@ class TokenizerManifest(Stored):
     notes: list[str]
     embeddings: int | None = None
     context: int | None = None
-    closes_reasoning: bool = False
+    trains_markers: bool = False
 
 
 class ChatTokenizer(Artifact[TokenizerManifest]):

@@ -104,7 +104,7 @@ def store_with_template(
         notes=notes,
         embeddings=getattr(model_config, "vocab_size", None),
         context=getattr(model_config, "max_position_embeddings", None),
-        closes_reasoning=True,
+        trains_markers=True,
     )
     return ChatTokenizer.seal(folder, manifest)
 
