@@ -75,7 +75,8 @@ def _export_folder(source: str) -> str:
 
 
 def _init_with_sample(path: Path, model: str | None) -> None:
-    from trunktune.commands.init.draft import DEFAULT_MODEL
+    from trunktune import load_config
+    from trunktune.commands.init.draft import DEFAULT_MODEL, base_model_notes
 
     sample = path.parent / "samples" / "games"
     _check_new(sample)
@@ -84,6 +85,8 @@ def _init_with_sample(path: Path, model: str | None) -> None:
     text = text.replace("../samples/games", "samples/games")
     text = text.replace(f"name: {SAMPLE_MODEL_NAME}", f"name: {_unique(SAMPLE_MODEL_NAME)}")
     _write_config(path, text.replace(DEFAULT_MODEL, model or DEFAULT_MODEL))
+    if model:
+        warn(*base_model_notes(load_config(path)))
 
 
 def _unique(name: str) -> str:

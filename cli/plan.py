@@ -9,7 +9,7 @@ import click
 
 from cli.options import ConfigOptions, with_config
 from cli.store import open_store
-from cli.terminal import print_table, reserved_stdout, say
+from cli.terminal import print_table, reserved_stdout, say, warn
 from trunktune.runtime.process import claim_process
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ def plan(options: ConfigOptions, as_json: bool) -> None:
     for name, count in estimate.requests.items():
         say(f"Up to {count:,} requests go to {name}. Their time is not counted.")
     say("These estimates are for this machine, with nothing cached.", "dim")
+    warn(*estimate.notes)
 
 
 def _estimate(file: "ConfigFile") -> "Plan":

@@ -145,23 +145,34 @@ GRANITE = {
     "residual_multiplier": 0.22,
     "logits_scaling": 2.0,
 }
+GRANITE_4 = GRANITE | {
+    "num_hidden_layers": 2,
+    "layer_types": ["attention"] * 2,
+    "position_embedding_type": "rope",
+    "num_local_experts": 0,
+    "num_experts_per_tok": 0,
+    "shared_intermediate_size": 96,
+}
 VISION = {"hidden_size": 16, "intermediate_size": 16}
 ONE_LAYER = {"num_hidden_layers": 1, "num_attention_heads": 2}
 MULTIMODAL = {
     "gemma3": {"vision_config": VISION | ONE_LAYER | {"image_size": 32}, "mm_tokens_per_image": 4},
     "gemma4": {"vision_config": VISION | ONE_LAYER | {"num_key_value_heads": 2, "head_dim": 8}},
+    "gemma4_unified": {},
     "qwen3_5": {"vision_config": VISION | {"depth": 1, "num_heads": 2, "out_hidden_size": 64}},
 }
 FAMILIES = {
     "Gemma 3": ("gemma3", "gemma", GEMMA_3),
     "Gemma 4": ("gemma4", "gemma", GEMMA_4_SMALL),
     "Gemma 4 with experts": ("gemma4_text", "gemma", GEMMA_4_EXPERTS),
+    "Gemma 4 12B": ("gemma4_unified", "gemma", GEMMA_4 | {"attention_k_eq_v": True}),
     "Qwen3.5": ("qwen3_5", "qwen3.5", QWEN_3_5),
     "LFM2": ("lfm2", "lfm2", LFM_2),
     "Qwen3-MoE": ("qwen3_moe", "qwen", QWEN_3_EXPERTS),
     "Phi-3": ("phi3", "phi-3", {}),
     "Phi-4-mini": ("phi3", "o200k", LONGROPE | {"tie_word_embeddings": True}),
     "Granite": ("granite", "digits", GRANITE),
+    "Granite 4": ("granitemoehybrid", "lfm2", GRANITE_4),
     "SmolLM2": ("llama", "digits", {"tie_word_embeddings": True}),
     "Llama 2": ("llama", "sentencepiece", {}),
     "Llama 3": ("llama", "tiktoken", {"rope_parameters": LLAMA_3_ROPE}),
@@ -267,7 +278,7 @@ def save_family(folder, family, kind, settings, **save_options):
     shape = (
         MODEL_SHAPE | rope | {"vocab_size": len(tokenizer) + 3, "eos_token_id": stops} | settings
     )
-    if family.startswith("gemma4"):
+    if family in ("gemma4", "gemma4_text"):
         shape.setdefault("vocab_size_per_layer_input", shape["vocab_size"])
     if family in MULTIMODAL:
         text = tiny_model(f"{family}_text", **shape).config

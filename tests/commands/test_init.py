@@ -9,6 +9,7 @@ import yaml
 from click.testing import CliRunner
 
 import trunktune
+from bases import save_base
 from cli.main import trunktune as command
 from reading import picky_template
 from support import chat, write_rows
@@ -88,6 +89,16 @@ def test_init_without_data_copies_the_default_and_its_sample(init, tmp_path):
     config, _ = init()
     assert config.data.source == str(tmp_path / "samples" / "games")
     assert "meaning_representation" in (tmp_path / "samples" / "games" / "train.csv").read_text()
+
+
+@pytest.mark.parametrize("arguments", [(), ("--data", "data.csv")])
+def test_init_says_if_the_model_cannot_become_gguf(init, tmp_path, arguments):
+    write_rows(tmp_path / "data.csv", [{"Text": f"item {n}", "Label": n % 2} for n in range(60)])
+    _, printed = init(*arguments, "--model", save_base(tmp_path / "odd", hidden_act="gelu"))
+    assert "GGUF" in printed and "hidden_act" in printed
+    (tmp_path / "finetune.yaml").unlink()
+    shutil.rmtree(tmp_path / "samples", ignore_errors=True)
+    assert "GGUF" not in init(*arguments)[1]
 
 
 def test_init_sees_that_the_input_is_in_the_system_text(init, tmp_path):

@@ -1,23 +1,38 @@
 """Under the real llama-server, a GGUF file has plain transformers' ids and log-probabilities."""
 
+import copy
 import json
 import re
 import shutil
+from contextlib import closing
+from dataclasses import replace
 
 import gguf
 import pytest
 import torch
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, TokenizersBackend
+from safetensors.torch import load_file
+from transformers import AutoConfig, AutoModelForCausalLM, TokenizersBackend
 
 from bases import change_tensors, save_base, tuned_on
-from gguf_models import ALL_TEXTS, FAMILIES, TRICKY_TEXTS, save_family
+from gguf_models import (
+    ALL_TEXTS,
+    FAMILIES,
+    LONGROPE,
+    MULTIMODAL,
+    TRICKY_TEXTS,
+    make_tokenizer,
+    save_family,
+)
 from llama_cpp import llama_server, needs_llama_cpp, post
 from support import chat
 from trainings import LINEAGE
 from trunktune.errors import UserError
 from trunktune.export.agreement import Agreement, ServedAgreement
 from trunktune.export.folder import export
+from trunktune.export.gguf.families import architecture_of
+from trunktune.export.gguf.support import gguf_obstacle
+from trunktune.export.gguf.tensors import write_tensors
 from trunktune.runtime.local_files import hash_files
 
 
@@ -108,6 +123,70 @@ def test_what_llama_cpp_would_get_wrong_is_refused(family, kind, settings, cause
     with pytest.raises(UserError, match=f"{cause}.*convert_hf_to_gguf"):
         export(model, run.prompts, LINEAGE, tmp_path / "out", gguf="f16")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        ("Gemma 3", {"query_pre_attn_scalar": 4}, "query_pre_attn_scalar is 4"),
+        ("Gemma 3", {"layer_types": ["sliding_attention", "full_attention"] * 3}, "layer_types"),
+        ("Gemma 3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+        ("Gemma 3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("Gemma 4", {"num_kv_shared_layers": 1}, "num_kv_shared_layers"),
+        ("Gemma 4", {"vocab_size_per_layer_input": 7}, "vocab_size_per_layer_input"),
+        ("Qwen3.5", {"linear_value_head_dim": 8}, "linear_value_head_dim"),
+        ("Qwen3.5", {"layer_types": ["full_attention"] + ["linear_attention"] * 3}, "layer_types"),
+        ("LFM2", {"conv_bias": True}, "conv_bias"),
+        ("Qwen3-MoE", {"norm_topk_prob": False}, "norm_topk_prob"),
+        ("Qwen3-MoE", {"mlp_only_layers": [0]}, "mlp_only_layers"),
+        ("Granite 4", {"layer_types": ["mamba", "attention"]}, "Mamba"),
+        ("SmolLM3", {"no_rope_layers": [1, 0, 1, 1]}, "no_rope_layers"),
+    ],
+)
+def test_a_variant_that_llama_cpp_lacks_is_told_from_its_config(name, change, cause):
+    family, _, settings = FAMILIES[name]
+    family += "_text" if family in MULTIMODAL else ""
+    settings = copy.deepcopy({"head_dim": 16} | settings)
+    assert gguf_obstacle(AutoConfig.for_model(family, **settings)) is None
+    assert cause in gguf_obstacle(AutoConfig.for_model(family, **settings | change))
+
+
+def test_longrope_is_written_only_up_to_its_original_length():
+    config = AutoConfig.for_model("phi3", hidden_size=512, **copy.deepcopy(LONGROPE))
+    assert architecture_of(config, 4096).context_length == 4096
+    assert "longrope" in gguf_obstacle(config, max_length=4097)
+
+
+def test_whitespace_that_only_transformers_would_drop_is_refused():
+    config = AutoConfig.for_model("phi3")
+    assert gguf_obstacle(config, make_tokenizer("phi-3")) is None
+    assert "whitespace around <|im_end|>" in gguf_obstacle(config, make_tokenizer("stripping"))
+
+
+@needs_llama_cpp
+@pytest.mark.usefixtures("no_server_check")
+def test_a_model_that_is_merely_named_phi3_keeps_its_whitespace(smollm, tmp_path):
+    base, model, prompts = smollm
+    export(model, prompts, replace(LINEAGE, name="not-phi3"), tmp_path / "out", gguf="f16")
+    with llama_server(tmp_path / "out" / "model.gguf") as url:
+        assert largest_gap(url, base, model) < 0.01
+
+
+def test_fused_experts_give_the_same_tensors_as_separate_ones(tmp_path):
+    written = []
+    for is_separate in (True, False):
+        folder = tmp_path / str(is_separate)
+        save_family(folder, *FAMILIES["Qwen3-MoE"], save_original_format=is_separate)
+        assert (
+            any(".experts.11." in key for key in load_file(folder / "model.safetensors"))
+            == is_separate
+        )
+        architecture = architecture_of(AutoConfig.from_pretrained(folder), 1)
+        with closing(gguf.GGUFWriter(folder / "model.gguf", "qwen3moe")) as writer:
+            write_tensors(writer, folder, architecture, gguf.GGMLQuantizationType.Q8_0)
+        tensors = gguf.GGUFReader(folder / "model.gguf").tensors
+        written.append({each.name: (each.data.shape, each.data.tobytes()) for each in tensors})
+    assert written[0] == written[1]
 
 
 def test_without_llama_cpp_the_check_is_not_run(smollm, tmp_path, monkeypatch):

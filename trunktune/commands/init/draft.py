@@ -26,17 +26,20 @@ from trunktune.commands.init.max_length import (
     notes_at_length,
     prepare_to_measure,
 )
-from trunktune.config import SPLITS, AnswersConfig, Config, DataConfig, SourceConfig
+from trunktune.config import SPLITS, AnswersConfig, Config, DataConfig, SourceConfig, TemplateConfig
 from trunktune.data.cells import BadRecord
 from trunktune.data.conversation import Conversation
 from trunktune.data.patterns import without_literal_text
 from trunktune.data.prompts import Prompts, build_prompts
 from trunktune.data.questions import Question, answers_are_edits, final_questions
 from trunktune.data.record_loading import load_records
+from trunktune.data.records import Traits
 from trunktune.data.sources import guess_split
 from trunktune.data.splits import MIN_TEST_CONVERSATIONS, stable_fraction
 from trunktune.data.unused_fields import is_harmless
-from trunktune.flow.prepare import Prepared
+from trunktune.errors import UserError
+from trunktune.export.gguf.support import gguf_notes
+from trunktune.flow.prepare import Prepared, load_tokenizer
 from trunktune.flow.resolving import pin_revisions
 from trunktune.metrics import metric_named
 from trunktune.metrics.json_fields import parse_fields
@@ -188,7 +191,20 @@ def draft_config(
             "A run will stop, because the model's template refuses many chats, or drops their "
             "later system messages. Choose another with --model, or set prompt.template."
         )
+    notes += gguf_notes(config.base_model, data.tokenizer, max_length)
     return Draft(text, notes, schema)
+
+
+def base_model_notes(config: Config) -> list[str]:
+    """Return the warnings about a config's base model, without reading its data."""
+    template = config.prompt.only(TemplateConfig)
+    try:
+        tokenizer = load_tokenizer(
+            Traits(multi_turn=False, tools=False), None, config.base_model, template
+        )
+    except UserError as error:
+        return [str(error)]
+    return gguf_notes(config.base_model, tokenizer, config.prompt.max_length)
 
 
 def _draft_schema(prompts: Prompts, schema_file: str) -> tuple[str, list[str]]:

@@ -13,7 +13,7 @@ from trunktune.data.questions import Item
 from trunktune.errors import UserError
 from trunktune.models.memory_budget import Memory
 from trunktune.tree.attention import uses_tree_attention
-from trunktune.tree.generation import Decoding, batch_by_length, generate
+from trunktune.tree.generation import Decoding, batches_for, generate
 from trunktune.tree.merge import Ids, count_nodes_of_rows
 
 SAMPLE_PROMPTS = 8
@@ -73,13 +73,13 @@ class AnswerTimer:
         total = 0.0
         for batch in self._batches(prompts):
             steps = np.resize(lengths, len(prompts))[batch] - 1
-            total += self.rates.token * count_nodes_of_rows([prompts[index] for index in batch])
+            total += self.rates.token * self._tokens_read([prompts[index] for index in batch])
             total += self.rates.step * steps.max() + self.rates.row * steps.sum()
         return total
 
     def seconds_to_score(self) -> float:
         """Return the time of one pass over the items with their references, as a loss needs."""
-        return self.rates.token * count_nodes_of_rows(self.scored_ids) if self.scored_ids else 0.0
+        return self.rates.token * self._tokens_read(self.scored_ids) if self.scored_ids else 0.0
 
     def _prompts_to_time(self, items: Sequence[Item]) -> list[Ids]:
         prompts = [self.base.prompter.prompt(item.first) for item in items]
@@ -92,9 +92,12 @@ class AnswerTimer:
 
     def _batches(self, prompts: Sequence[Ids]) -> list[list[int]]:
         indices = list(range(len(prompts)))
-        if not uses_tree_attention(self.base.network):
-            return [[index] for index in indices]
-        return list(batch_by_length(prompts, indices, self.decoding))
+        return list(batches_for(self.base.network, prompts, indices, self.decoding))
+
+    def _tokens_read(self, rows: Sequence[Ids]) -> int:
+        """Only a tree reads a shared prefix once."""
+        has_tree = uses_tree_attention(self.base.network)
+        return count_nodes_of_rows(rows) if has_tree else sum(map(len, rows))
 
     def _sample_base_lengths(self) -> list[int]:
         """Answer a few prompts. An answer that does not stop early is taken to reach any limit."""
@@ -106,13 +109,12 @@ class AnswerTimer:
         return [UNLIMITED if len(answer) >= limit else max(len(answer), 1) for answer in answers]
 
     def _measure_rates(self, distinct: Sequence[Ids]) -> Rates:
-        # Repeats fill the batch cheaply: each is read once, but decoded as a row of its own.
-        reading, wide_step = self._time_batch(list(islice(cycle(distinct), self.max_rows)))
-        if not uses_tree_attention(self.base.network):
-            return Rates(reading / len(distinct[0]), wide_step, 0.0)
+        # Repeats fill the batch cheaply: a tree reads each once, but decodes each as a row.
+        wide_batch = list(islice(cycle(distinct), self.max_rows))
+        reading, wide_step = self._time_batch(wide_batch)
         _, two_row_step = self._time_batch([distinct[-1][:8]] * 2)
         row = max(wide_step - two_row_step, 0) / max(self.max_rows - 2, 1)
-        return Rates(reading / count_nodes_of_rows(distinct), max(two_row_step - 2 * row, 0), row)
+        return Rates(reading / self._tokens_read(wide_batch), max(two_row_step - 2 * row, 0), row)
 
     def _time_batch(self, prompts: Sequence[Ids]) -> tuple[float, float]:
         """Return the seconds until the first token, and from one token to the next."""
@@ -124,9 +126,10 @@ class AnswerTimer:
             max_new_tokens=STEPS_TO_TIME,
             cache_tokens=UNLIMITED,
         )
+        self._batches(prompts)  # Grouping may first probe the model, which must not be timed.
         times = [time.perf_counter()]
         with network.register_forward_hook(lambda *_: times.append(time.perf_counter())):
-            generate(network, prompts if uses_tree_attention(network) else prompts[:1], decoding)
+            generate(network, prompts, decoding)
         return times[-STEPS_TO_TIME] - times[0], float(np.median(np.diff(times[-STEPS_TO_TIME:])))
 
 

@@ -22,6 +22,7 @@ from trunktune.data.questions import Item
 from trunktune.errors import UserError
 from trunktune.evaluation.evaluator import Evaluator
 from trunktune.evaluation.items import load_items
+from trunktune.export.gguf.support import gguf_notes
 from trunktune.flow.derived import evaluation_settings
 from trunktune.flow.jobs import Job, list_jobs
 from trunktune.flow.prepare import Prepared, prepare
@@ -47,6 +48,8 @@ class Plan:
     """The seconds of each stage."""
     requests: dict[str, int]
     """The number of requests to each endpoint, whose time is not known."""
+    notes: list[str]
+    """Warnings about what the run's model will not be able to do."""
 
     @property
     def seconds(self) -> float:
@@ -77,7 +80,8 @@ def estimate_run(
     stages["The pipeline itself"] = SECONDS_PER_ZENML_STEP * zenml_steps
     peak_gb = max(evaluation_bytes, training_bytes) / 2**30
     requests = _count_requests(config, jobs, len(evaluator.items))
-    return Plan(steps, peak_gb, device.type, stages, requests)
+    notes = gguf_notes(data.config.base_model, data.tokenizer, data.config.prompt.max_length)
+    return Plan(steps, peak_gb, device.type, stages, requests, notes)
 
 
 def _check_weights_fit(config: Config, device: torch.device) -> None:

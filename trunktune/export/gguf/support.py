@@ -10,8 +10,8 @@ from trunktune.config import ModelSource
 from trunktune.export.gguf.architecture import UnsupportedModelError
 from trunktune.export.gguf.families import architecture_of
 from trunktune.export.gguf.tokenizer_metadata import TokenizerMetadata
-from trunktune.prompts.prompt_format import PromptFormat
 from trunktune.prompts.template_fixes import PROBE_QUESTION
+from trunktune.prompts.tokenizer import ChatTokenizer
 
 
 def gguf_obstacle(
@@ -27,22 +27,17 @@ def gguf_obstacle(
     return None
 
 
-def gguf_notes(base: ModelSource, tokenizer: TokenizersBackend, max_length: int) -> list[str]:
+def gguf_notes(base: ModelSource, tokenizer: ChatTokenizer, max_length: int) -> list[str]:
     """Return a warning if what is trained on this base cannot become a GGUF file."""
     config = AutoConfig.from_pretrained(
         base.id, revision=base.revision, trust_remote_code=base.trust_remote_code
     )
-    obstacle = gguf_obstacle(config, tokenizer, max_length)
+    obstacle = gguf_obstacle(config, TokenizersBackend.from_pretrained(tokenizer.path), max_length)
     if not obstacle:
         return []
     return [
         f"This model can be trained, but not exported as GGUF for llama.cpp or Ollama: {obstacle}."
     ]
-
-
-def gguf_notes_for_run(base: ModelSource, format: PromptFormat) -> list[str]:
-    tokenizer = TokenizersBackend.from_pretrained(format.tokenizer.path)
-    return gguf_notes(base, tokenizer, format.encoding.max_length)
 
 
 def _sample_prompt(tokenizer: TokenizersBackend) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 from trunktune.export.gguf.architecture import Architecture, UnsupportedModelError
 from trunktune.export.gguf.families.gemma3 import Gemma3
 from trunktune.export.gguf.families.gemma4 import Gemma4
-from trunktune.export.gguf.families.granite import Granite
+from trunktune.export.gguf.families.granite import Granite, Granite4
 from trunktune.export.gguf.families.lfm2 import Lfm2
 from trunktune.export.gguf.families.llama import Llama, SmolLM3
 from trunktune.export.gguf.families.phi3 import Phi3
@@ -18,7 +18,10 @@ FAMILIES: dict[str, type[Architecture]] = {
     "gemma3_text": Gemma3,
     "gemma4": Gemma4,
     "gemma4_text": Gemma4,
+    "gemma4_unified": Gemma4,
+    "gemma4_unified_text": Gemma4,
     "granite": Granite,
+    "granitemoehybrid": Granite4,
     "lfm2": Lfm2,
     "llama": Llama,
     "mistral": Llama,
@@ -35,8 +38,9 @@ FAMILIES: dict[str, type[Architecture]] = {
 def architecture_of(config: Any, max_length: int) -> Architecture:
     """Refuse a model that llama.cpp would compute differently within `max_length` tokens."""
     if config.model_type not in FAMILIES:
+        supported = ", ".join(name for name in FAMILIES if not name.endswith("_text"))
         raise UnsupportedModelError(
-            f"its family is {config.model_type}, and only {', '.join(FAMILIES)} are supported"
+            f"its family is {config.model_type}, and only {supported} are supported"
         )
     architecture = FAMILIES[config.model_type](config.get_text_config())
     if obstacle := next(architecture.obstacles(max_length), None):

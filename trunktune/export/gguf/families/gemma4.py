@@ -47,8 +47,7 @@ class Gemma4(Gemma):
         last_unshared = config.layer_types[: self._unshared_layers][-2:]
         if config.num_kv_shared_layers and last_unshared != ["sliding_attention", "full_attention"]:
             yield "its num_kv_shared_layers reuses other layers' keys than llama.cpp would"
-        has_layer_embeddings = config.hidden_size_per_layer_input
-        if has_layer_embeddings and config.vocab_size_per_layer_input != config.vocab_size:
+        if self._layer_embedding_size and config.vocab_size_per_layer_input != config.vocab_size:
             yield "llama.cpp needs its vocab_size_per_layer_input and vocab_size to be equal"
 
     def add_metadata(self, writer: gguf.GGUFWriter) -> None:
@@ -60,8 +59,8 @@ class Gemma4(Gemma):
         writer.add_value_length_swa(sliding_head_size)
         writer.add_rope_dimension_count_swa(sliding_head_size)
         writer.add_shared_kv_layers(config.num_kv_shared_layers)
-        writer.add_embedding_length_per_layer_input(config.hidden_size_per_layer_input or 0)
-        if config.enable_moe_block:
+        writer.add_embedding_length_per_layer_input(self._layer_embedding_size)
+        if getattr(config, "enable_moe_block", False):
             writer.add_expert_count(config.num_experts)
             writer.add_expert_used_count(config.top_k_experts)
             writer.add_expert_feed_forward_length(config.moe_intermediate_size)
@@ -72,6 +71,10 @@ class Gemma4(Gemma):
         turning = int(self.rope.get("partial_rotary_factor", 1.0) * self.head_size // 2)
         divisors[:turning] = self.rope.get("factor", 1.0)
         return {gguf.MODEL_TENSOR.ROPE_FREQS: divisors}
+
+    @property
+    def _layer_embedding_size(self) -> int:
+        return getattr(self.config, "hidden_size_per_layer_input", None) or 0
 
     @property
     def _unshared_layers(self) -> int:
