@@ -4,7 +4,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer, GenerationConfig
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoTokenizer,
+    GenerationConfig,
+)
 
 from trunktune.config import ModelSource, TemplateConfig
 from trunktune.data.records import Traits
@@ -58,7 +64,8 @@ def load_tokenizer(
 
 
 def _check_supported(model: ModelSource, config: Any, tokenizer: Any) -> None:
-    is_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or model.trust_remote_code
+    mappings = (MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING)
+    is_causal = any(type(config) in mapping for mapping in mappings) or model.trust_remote_code
     if not is_causal or config.is_encoder_decoder or tokenizer.eos_token is None:
         raise UserError(
             f"base_model.id: {model.id} is not a causal language model with an end-of-text token. "
