@@ -1,5 +1,6 @@
 """Each family trains on text, and the manual's table says what the code does with it."""
 
+import re
 from itertools import chain
 
 import pytest
@@ -8,13 +9,58 @@ from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForImageTextToText
 
-from bases import save_base, tuned_on
+from bases import save_base, save_family, tuned_on
 from families import FAMILIES, SHAPE
-from tiny import related_examples, row_loss, tiny_model
+from support import ROOT
+from tiny import related_examples, row_loss, tiny_config, tiny_model
 from trunktune.errors import UserError
 from trunktune.models.adapters import add_lora, trainable_weights
 from trunktune.models.loading import load_for_inference
+from trunktune.export.gguf import families as gguf_families
+from trunktune.export.gguf.support import gguf_obstacle
+from trunktune.tree.attention import uses_tree_attention
 from trunktune.tree.generation import Decoding, generate
+
+# llama.cpp assumes these settings, which the published checkpoints have and the tiny ones lack.
+AS_PUBLISHED = {"gemma3": {"layer_types": None, "num_hidden_layers": 6, "query_pre_attn_scalar": 8}}
+
+
+def documented_families():
+    """Map each model type to the table's answers: it trains, takes the tree, batches, has GGUF."""
+    page = (ROOT / "docs" / "models.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\|[^|]+\|([^|]+)((?:\| (?:yes|no) ){4})\|", page, re.MULTILINE)
+    return {
+        model_type: [answer == "yes" for answer in re.findall("yes|no", answers)]
+        for model_types, answers in rows
+        for model_type in re.findall("`(.+?)`", model_types)
+    }
+
+
+def test_the_table_has_every_family_that_is_tested_or_exported():
+    assert set(documented_families()) >= {*FAMILIES, *gguf_families.FAMILIES}
+
+
+@pytest.mark.parametrize(("family", "documented"), documented_families().items())
+def test_the_table_says_what_a_family_can_do(family, documented, tmp_path):
+    save = save_family if family in FAMILIES else save_base
+    tuned, _ = tuned_on(save(tmp_path / "base", family=family), max_steps=2, batch_size=6)
+    first_loss, second_loss = tuned.manifest.history.losses
+
+    spec = tuned.spec("float32")
+    model = load_for_inference(spec.base, spec.weights)
+    shapes = []
+    with model.get_input_embeddings().register_forward_pre_hook(
+        lambda _, inputs: shapes.append(inputs[0].shape)
+    ):
+        generate(model, [example.ids for example in related_examples()[:3]], Decoding([-1], 2))
+
+    config = tiny_config(family, **AS_PUBLISHED.get(family.removesuffix("_text"), {}))
+    assert documented == [
+        second_loss < first_loss,
+        uses_tree_attention(model),
+        shapes[-1] == (3, 1),
+        gguf_obstacle(config) is None,
+    ]
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, "mamba"])
