@@ -14,10 +14,10 @@ from families import FAMILIES, SHAPE
 from support import ROOT
 from tiny import related_examples, row_loss, tiny_config, tiny_model
 from trunktune.errors import UserError
-from trunktune.models.adapters import add_lora, trainable_weights
-from trunktune.models.loading import load_for_inference
 from trunktune.export.gguf import families as gguf_families
 from trunktune.export.gguf.support import gguf_obstacle
+from trunktune.models.adapters import add_lora, trainable_weights
+from trunktune.models.loading import load_for_inference
 from trunktune.tree.attention import uses_tree_attention
 from trunktune.tree.generation import Decoding, generate
 
@@ -90,6 +90,12 @@ def test_a_mamba_layer_is_adapted_only_where_its_fused_kernel_would_notice():
     assert last_parts(adapted_names("lfm2"), "conv") == {"in_proj", "out_proj"}
     with pytest.raises(UserError, match=r"training\.lora.*out_proj"):
         adapted_names("falcon_h1", target_modules=["q_proj", "out_proj"])
+
+
+def test_a_router_that_is_a_linear_layer_gets_no_adapter():
+    adapted = add_lora(tiny_model("llama4_text", intermediate_size_mlp=32, num_local_experts=2))
+    assert not [name for name in trainable_weights(adapted) if "router" in name]
+    assert row_loss(adapted, related_examples()[:1]).isfinite()
 
 
 @pytest.mark.parametrize("family", ["falcon_h1", "mistral3"])

@@ -62,10 +62,10 @@ def unused_settings(layers: Mapping[str, nn.Module], settings: Mapping[str, Any]
 
 
 def excluded_modules(model: Any, settings: Mapping[str, Any]) -> str | list[str] | None:
-    """Return peft's `exclude_modules`: the user's own, and what an adapter could not affect."""
+    """Return peft's `exclude_modules`: the user's own, and the layers that suit no adapter."""
     patterns = [rf"{re.escape(name)}(\..*)?" for name in non_text_modules(model)]
     if settings["target_modules"] == "all-linear":
-        patterns += map(re.escape, _bypassed_projections(model))
+        patterns += map(re.escape, [*_bypassed_projections(model), *_routers(model)])
     configured = settings.get("exclude_modules")
     if not patterns:
         return configured
@@ -84,6 +84,13 @@ def _bypassed_projections(model: nn.Module) -> Iterator[str]:
             for child_name, child in module.named_children():
                 if isinstance(child, nn.Linear) and child_name != "in_proj":
                     yield f"{name}.{child_name}"
+
+
+def _routers(model: nn.Module) -> Iterator[str]:
+    """Yield the linear layers that choose experts. Some return a tuple, on which peft fails."""
+    for name, module in model.named_modules():
+        if isinstance(module, nn.Linear) and "router" in name.split("."):
+            yield name
 
 
 def non_text_modules(model: Any) -> dict[str, nn.Module]:
