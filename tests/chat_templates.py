@@ -10,7 +10,8 @@ from trunktune.prompts.turns import Turn
 
 TRL_TEMPLATES = sorted((Path(find_spec("trl").origin).parent / "chat_templates").glob("*.jinja"))
 _IMAGE_TEMPLATE = re.compile("idefics|smolvlm|llava")
-TEMPLATES = [path for path in TRL_TEMPLATES if not _IMAGE_TEMPLATE.match(path.name)]
+IMAGE_TEMPLATES = [path for path in TRL_TEMPLATES if _IMAGE_TEMPLATE.match(path.name)]
+TEMPLATES = [path for path in TRL_TEMPLATES if path not in IMAGE_TEMPLATES]
 TEMPLATES += sorted((REAL_DATA / "rulm_templates").glob("*.json"))
 _CONTROL_TOKEN = re.compile(
     r"<\|[\w-]+\|?>|<\w+\|>|<｜[^｜]+｜>|<(?:start|end)_of_turn>|\[/?[A-Z_]{4,}\]|\[gMASK\]|<sop>"

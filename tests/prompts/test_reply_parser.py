@@ -8,7 +8,7 @@ from shutil import copytree
 import numpy as np
 import pytest
 
-from chat_templates import TEMPLATES, prepared
+from chat_templates import IMAGE_TEMPLATES, TEMPLATES, prepared
 from support import colour_parameters, colour_rows, conversation_of, encoder_for, write_rows
 from tiny_tokenizers import tiny_tokenizer
 from trunktune import Config, Model, evaluate, prepare, train
@@ -59,7 +59,7 @@ def encode(encoder, content, reasoning="", calls=()):
     return encoded, conversation.tools
 
 
-@pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", TEMPLATES + IMAGE_TEMPLATES, ids=lambda path: path.name)
 def test_every_combination_of_reasoning_text_and_calls_parses_back(path):
     encoder, _ = prepared(path, "no_bos")
     prompter = Prompter(encoder)

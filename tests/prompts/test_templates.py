@@ -1,15 +1,20 @@
 """The invariants of encoding hold for every template that TRL ships, and for rulm's four."""
 
+import json
 import re
 
 import numpy as np
 import pytest
 
-from chat_templates import TEMPLATES, TRL_TEMPLATES, WEATHER, prepared, turns_of
+from bases import save_family
+from chat_templates import IMAGE_TEMPLATES, TEMPLATES, WEATHER, prepared, turns_of
 from support import chat, conversation_of
 from tiny_tokenizers import FAMILIES
+from trunktune.config import ModelSource, TemplateConfig
+from trunktune.data.records import Traits
 from trunktune.errors import UserError
 from trunktune.prompts.encoding import EncodedChat, join_turns
+from trunktune.prompts.tokenizer_loading import load_tokenizer
 
 
 def check_plain_chat(encoder, tokenizer):
@@ -105,7 +110,30 @@ def test_the_trained_tokens_are_those_of_trls_assistant_mask(path):
     assert their_ending.startswith(ending.removesuffix(tokenizer.eos_token))
 
 
-def test_a_template_that_drops_plain_text_is_refused():
-    path = next(path for path in TRL_TEMPLATES if path.name == "smolvlm.jinja")
+@pytest.mark.parametrize("path", IMAGE_TEMPLATES, ids=lambda path: path.name)
+def test_a_template_for_images_writes_text_as_it_writes_a_text_part(path):
+    encoder, tokenizer = prepared(path, "no_bos")
+    (turn,) = turns_of(encoder, chat("Is it cold?", "yes"))
+    tokenizer.chat_template = path.read_text(encoding="utf-8")
+    question = {"role": "user", "content": [{"type": "text", "text": "Is it cold?"}]}
+    expected = tokenizer.apply_chat_template([question], add_generation_prompt=True, tokenize=False)
+    assert tokenizer.decode(turn.prompt) == expected.rstrip(" ")
+    assert "yes" in tokenizer.decode(turn.target)
+
+
+def test_a_template_that_only_the_processor_has_is_used(tmp_path):
+    base = save_family(tmp_path / "base", family="mistral3")
+    template = base / "chat_template.jinja"
+    source = "From the processor. " + template.read_text()
+    (base / "chat_template.json").write_text(json.dumps({"chat_template": source}))
+    template.unlink()
+    traits = Traits(multi_turn=False, tools=False)
+    stored = load_tokenizer(ModelSource(id=str(base)), TemplateConfig(), traits)
+    assert "From the processor." in (stored.path / "chat_template.jinja").read_text()
+
+
+def test_a_template_that_drops_the_text_is_refused(tmp_path):
+    path = tmp_path / "roles.jinja"
+    path.write_text("{% for message in messages %}{{ message.role }}{% endfor %}")
     with pytest.raises(UserError, match=r"prompt\.template"):
         prepared(path, "byte_level")

@@ -33,6 +33,16 @@ _SYSTEM_INTO_USER = """\
 {%- endif %}
 """
 
+# Templates that were made for images expect each message's content to be a list of parts.
+_TEXT_AS_PARTS = """\
+{%- set parts = namespace(messages=[]) %}
+{%- for message in messages %}
+    {%- set content = [{'type': 'text', 'text': message.content or ''}] %}
+    {%- set parts.messages = parts.messages + [{'role': message.role, 'content': content}] %}
+{%- endfor %}
+{%- set messages = parts.messages %}
+"""
+
 HERMES_TOOLS = """\
 {%- if tools or messages | selectattr('tool_calls') | first is defined
         or messages | selectattr('role', 'eq', 'tool') | first is defined %}
@@ -138,7 +148,11 @@ def fix_template(
     if "bos_token" in source and not bos_token:
         variables += "{%- set bos_token = '' %}\n"
     source = variables + _freeze_date(source.removesuffix("\n"))
-    renderer = _compile_and_check(source, special_tokens)
+    if problem := _plain_chat_problem(source, special_tokens):
+        source = _TEXT_AS_PARTS + source
+        if _plain_chat_problem(source, special_tokens):
+            raise UserError(f"prompt.template {problem}. Fix the template, or choose another.")
+    renderer = Renderer(source, special_tokens)
 
     system_in_user = not _renders(renderer, [_PROBE_SYSTEM, PROBE_QUESTION], [], ["probe-system"])
     tool_texts = ["probe-definition", "probe-argument", "probe-result"]
@@ -188,22 +202,17 @@ def make_portable(source: str) -> str:
     )
 
 
-def _compile_and_check(source: str, special_tokens: Mapping[str, Any]) -> Renderer:
-    """Return a renderer for the template, if it can write a plain question and answer."""
+def _plain_chat_problem(source: str, special_tokens: Mapping[str, Any]) -> str | None:
+    """Return why the template cannot write a plain question and answer, or None if it can."""
     try:
         renderer = Renderer(source, special_tokens)
         prompt = renderer.prompt([PROBE_QUESTION])
         finished = renderer.finished([PROBE_QUESTION, PROBE_ANSWER])
     except (TemplateSyntaxError, ChatRefusedError) as error:
-        raise UserError(
-            f"prompt.template fails on a plain chat: {error}. Fix the template, or choose another."
-        ) from None
+        return f"fails on a plain chat: {error}"
     if PROBE_QUESTION["content"] not in prompt or PROBE_ANSWER["content"] not in finished:
-        raise UserError(
-            "prompt.template does not write the text of a chat's messages; it may be made for "
-            "images. Choose another, such as plain or h2o."
-        )
-    return renderer
+        return "does not write the text of a chat's messages"
+    return None
 
 
 def _renders(renderer: Renderer, chat: Chat, tools: Tools, expected: list[str]) -> bool:

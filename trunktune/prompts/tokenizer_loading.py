@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import transformers
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
@@ -53,6 +54,10 @@ def load_tokenizer(
             message += " If you trust its code, set base_model.trust_remote_code."
         raise UserError(message) from None
     _check_supported(model, model_config, tokenizer)
+    if not tokenizer.chat_template and model_config.get_text_config() is not model_config:
+        # A vision-language checkpoint may keep its template with its processor.
+        processor, _ = transformers.ProcessorMixin.get_processor_dict(model.id, **options)
+        tokenizer.chat_template = processor.get("chat_template")
 
     generation = GenerationConfig.from_model_config(model_config)
     with suppress(OSError):  # Not every model has a generation_config.json.
