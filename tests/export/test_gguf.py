@@ -157,6 +157,29 @@ def test_longrope_is_written_only_up_to_its_original_length():
     assert "longrope" in gguf_obstacle(config, max_length=4097)
 
 
+def test_phi_3s_published_window_is_enough_for_the_default_length():
+    """A text's last token is only predicted, so the model reads 2047 of 2048."""
+    config = AutoConfig.for_model("phi3", sliding_window=2047)
+    assert gguf_obstacle(config, max_length=2048) is None
+    assert "2047 tokens" in gguf_obstacle(config, max_length=2049)
+
+
+@needs_llama_cpp
+@pytest.mark.usefixtures("no_server_check")
+def test_llama_server_keeps_the_quotes_of_gemma_4s_tool_calls(tmp_path):
+    quote = '<|"|>'
+    base = save_family(tmp_path / "base", *FAMILIES["Gemma 4"])
+    tokenizer = TokenizersBackend.from_pretrained(base)
+    tokenizer.add_tokens([quote], special_tokens=True)
+    tokenizer.save_pretrained(base)
+    model, run = tuned_on(base, max_steps=1)
+    export(model, run.prompts, LINEAGE, tmp_path / "out", gguf="f16")
+    only_quotes = [[tokenizer.convert_tokens_to_ids(quote), 100]]
+    with llama_server(tmp_path / "out" / "model.gguf") as url:
+        reply = post(url, "/completion", prompt="a", n_predict=2, logit_bias=only_quotes)
+    assert reply["content"] == 2 * quote
+
+
 def test_whitespace_that_only_transformers_would_drop_is_refused():
     config = AutoConfig.for_model("phi3")
     assert gguf_obstacle(config, make_tokenizer("phi-3")) is None

@@ -204,6 +204,8 @@ def test_a_version_stored_earlier_keeps_its_tokens_and_its_answers(
         assert version.vocabulary.decode(turn.target[:-1]) == expected
         parsed = Prompter(version).parse(turn.prompt, turn.target.tolist())
         assert (parsed.reasoning, parsed.text) == (reasoning, "van")
+        at_token_limit = Prompter(version).parse(turn.prompt, turn.target[:-1].tolist())
+        assert at_token_limit.text == "van"
 
 
 def test_scores_and_python_give_the_answer_alone(base_model, tmp_path):

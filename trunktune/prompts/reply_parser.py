@@ -68,7 +68,7 @@ class ReplyParser:
         start, end = self.markers.reasoning_start.strip(), self.markers.reasoning_end.strip()
         text = text.strip()
         if self.markers.opens_reasoning(prompt) and not text.startswith(start):
-            if end not in text and is_finished and self.answers_inside_reasoning:
+            if end not in text and self.answers_inside_reasoning:
                 return [], text
             text = start + text
         thoughts = []

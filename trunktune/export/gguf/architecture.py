@@ -92,7 +92,7 @@ class Architecture:
         if rope_type not in self.rope_types or has_unknown_keys:
             yield f"llama.cpp has no equivalent of its rotary scaling, {self.rope}"
         window = self.ignored_window
-        if window and window < max_length:
+        if window and window < max_length - 1:  # A text's last token is predicted, but not read.
             yield (
                 f"it attends to only the last {window} tokens, fewer than prompt.max_length, and "
                 "llama.cpp would attend to all of them"

@@ -35,6 +35,9 @@ _PRE_TOKENIZER_NAMES: dict[tuple[str, ...], str] = {
 }
 _BYTE_TOKEN = re.compile("<0x[0-9A-F]{2}>")
 _SPACE_MARK = "▁"
+# llama-server drops control tokens from a reply, except for a few that it knows as markers. The one
+# that quotes a string in Gemma 4's tool calls is not among them, and no call parses without it.
+_GEMMA_4_QUOTE = '<|"|>'
 # If a file's name for the model matches, llama.cpp drops the whitespace after each added token
 # but three, as Phi-3's tokenizer does. It cannot load such a file without those and "</s>".
 _PHI_3_NAME = re.compile("(phi)-?3", re.IGNORECASE)
@@ -118,7 +121,7 @@ class TokenizerMetadata:
             return gguf.TokenType.BYTE
         if token_id not in self.added_tokens:
             return gguf.TokenType.NORMAL
-        if self.added_tokens[token_id]["special"]:
+        if self.added_tokens[token_id]["special"] and token != _GEMMA_4_QUOTE:
             return gguf.TokenType.CONTROL
         # Gemma 3 adds runs of spaces as tokens. llama.cpp would print an added token's marks.
         if self.is_sentencepiece and _SPACE_MARK in token:
