@@ -19,7 +19,7 @@ from trunktune.models.adapters import add_lora
 from trunktune.models.kernels.layers import fuse_layers
 from trunktune.models.loading import load_base, load_for_inference
 from trunktune.models.memory_budget import Memory
-from trunktune.tree import flex, gated_delta
+from trunktune.tree import delta_rule, flex, gated_delta
 from trunktune.tree.attention import uses_tree_attention
 from trunktune.tree.generation import Decoding, generate
 from trunktune.tree.logprobs import node_logits, token_logprobs
@@ -121,15 +121,34 @@ def test_branches_may_start_anywhere_in_a_level_or_a_pass(delta_models, rows, pa
     model, plain = delta_models
     prompts = [np.array(row, np.int32) for row in rows]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gated_delta, "CPU_LEVEL_DEPTH", 4)
+        patch.setattr(gated_delta, "CHUNK_DEPTH", 4)
         assert_equals_rows(model, plain, [Example.of(row[:1], row[1:]) for row in rows])
         answers = generate(model, prompts, Decoding(STOPS, 3, pass_tokens=pass_tokens))
     assert answers == answers_of_transformers(plain, prompts, 3)
 
 
+def test_the_deeper_levels_of_an_accelerator_equal_plain_rows(delta_models, monkeypatch):
+    monkeypatch.setattr(gated_delta, "level_depth", lambda _: gated_delta.ACCELERATOR_DEPTH)
+    assert_equals_rows(*delta_models, related_examples(count=3, prefix=230, longest=60))
+
+
+@pytest.mark.parametrize("family", [*RECURRENT, "gpt_oss"])
+def test_bfloat16_is_about_as_close_to_float32_as_on_plain_rows(family):
+    exact = lively_model(family)
+    plain = copy.deepcopy(exact)
+    model = with_trees(exact)
+    examples = related_examples(prefix=40, longest=40)
+    row_loss(exact, examples).backward()
+    with torch.autocast("cpu", torch.bfloat16):
+        losses = -token_logprobs(model, TokenTree.merge(examples)).mean(), row_loss(plain, examples)
+    sum(losses).backward()
+    ours, theirs = (relative_error(gradient(side), gradient(exact)) for side in (model, plain))
+    assert ours < 2 * theirs
+
+
 @pytest.mark.parametrize("family", [*MAIN, *VARIANTS])
 def test_answers_equal_those_of_transformers_and_each_prefix_is_read_once(family, monkeypatch):
-    monkeypatch.setattr(gated_delta, "CPU_STATE_BYTES_PER_CALL", 3000)
+    monkeypatch.setattr(delta_rule, "CPU_STATE_BYTES_PER_CALL", 3000)
     plain = lively_model(family).eval()
     model = with_trees(plain)
     prompts = [example.ids for example in related_examples(count=5, prefix=30)]

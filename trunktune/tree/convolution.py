@@ -1,6 +1,7 @@
 """Run a short causal convolution on a tree, where the tokens before a node are its ancestors."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ class Convolution:
     def step(self, states: Tensor, *inputs: Tensor) -> Tensor:
         window = [*states.unbind(1), *inputs]
         outputs = self._weighted_sum(window)
-        for older, newer in zip(window, window[1:], strict=False):
+        for older, newer in pairwise(window):
             older.copy_(newer)
         return outputs
 
