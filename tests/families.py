@@ -23,6 +23,8 @@ _GEMMA4 = SHAPE | {
     "hidden_size_per_layer_input": 8,
     "final_logit_softcapping": 30.0,
 }
+_GEMMA4_UNIFIED = SHAPE | MIXED_LAYERS | {"global_head_dim": 16, "attention_k_eq_v": True}
+_GEMMA4_UNIFIED |= {"pad_token_id": 0, "use_bidirectional_attention": "vision"}
 _QWEN3_5 = SHAPE | {
     "layer_types": ["linear_attention", "full_attention"],
     "head_dim": 32,
@@ -40,6 +42,14 @@ _GRANITE = SHAPE | {
     "residual_multiplier": 0.5,
     "attention_multiplier": 0.25,
     "logits_scaling": 2.0,
+}
+_GRANITE_4 = _GRANITE | {
+    "layer_types": ["attention"] * 2,
+    "position_embedding_type": "rope",
+    "num_local_experts": 0,
+    "num_experts_per_tok": 0,
+    "shared_intermediate_size": 48,
+    "mamba_n_heads": 4,
 }
 _FALCON_H1 = SHAPE | {
     "mamba_d_ssm": 32,
@@ -111,6 +121,12 @@ FAMILIES = {
         *_GEMMA4_CHAT,
         wrapper={"vision_config": _GEMMA4_VISION, "audio_config": _GEMMA4_AUDIO},
     ),
+    "gemma4_unified_text": Family(_GEMMA4_UNIFIED, *_GEMMA4_CHAT),
+    "gemma4_unified": Family(
+        _GEMMA4_UNIFIED,
+        *_GEMMA4_CHAT,
+        wrapper={"vision_config": {"mm_embed_dim": 16, "output_proj_dims": 16, "patch_size": 2}},
+    ),
     "qwen3_5_text": Family(_QWEN3_5, "qwen3_5_nothink"),
     "qwen3_5": Family(_QWEN3_5, "qwen3_5_nothink", wrapper={"vision_config": _QWEN_VISION}),
     "qwen3_5_moe_text": Family(_QWEN3_5_MOE, "qwen3_5_think"),
@@ -123,6 +139,7 @@ FAMILIES = {
     ),
     "phi3": Family(SHAPE, "phi3", ("<|end|>",)),
     "granite": Family(_GRANITE, "qwen2_5"),
+    "granitemoehybrid": Family(_GRANITE_4, "qwen2_5"),
     "falcon_h1": Family(_FALCON_H1, "qwen2_5"),
     "nemotron_h": Family(_NEMOTRON_H, "nemotron_3_nano"),
     "qwen3_vl": Family(
