@@ -1,11 +1,12 @@
 """Time hybrid models beside their peers: `python -m benchmarks.hybrids [MODEL ...]`.
 
-The models have a published model's widths and random weights. They keep one period of its pattern
-of layers, and the same share of its vocabulary, so the output head costs what it does in the whole.
+The models have a published model's widths and random weights. They keep its last few layers, and
+the same share of its vocabulary, so the output head has the same share of the work as in the whole.
 """
 
 import argparse
 import json
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,23 +22,24 @@ from trunktune.runtime.local_files import scratch_folder
 from trunktune.runtime.process import quiet_libraries
 from trunktune.tree.merge import Example
 
+LFM2_ATTENTION_LAYERS = (2, 5, 8, 10, 12, 14)
 SHAPES: dict[str, dict[str, Any]] = {
-    # 3 of LFM2-350M's 16 layers, and of its 65,536 tokens.
-    "lfm2": {
+    "LFM2-350M": {
         "model_type": "lfm2",
-        "layer_types": ["conv", "conv", "full_attention"],
-        "vocab_size": 12_288,
+        "layer_types": [
+            "full_attention" if layer in LFM2_ATTENTION_LAYERS else "conv" for layer in range(16)
+        ],
+        "vocab_size": 65_536,
         "hidden_size": 1024,
         "intermediate_size": 4608,
         "block_auto_adjust_ff_dim": False,
         "num_attention_heads": 16,
         "num_key_value_heads": 8,
     },
-    # 4 of Qwen3.5-0.8B's 24 layers, and of its 248,320 tokens.
-    "qwen3.5": {
+    "Qwen3.5-0.8B": {
         "model_type": "qwen3_5_text",
-        "layer_types": ["linear_attention"] * 3 + ["full_attention"],
-        "vocab_size": 41_472,
+        "layer_types": (["linear_attention"] * 3 + ["full_attention"]) * 6,
+        "vocab_size": 248_320,
         "hidden_size": 1024,
         "intermediate_size": 3584,
         "num_attention_heads": 8,
@@ -50,7 +52,11 @@ SHAPES: dict[str, dict[str, Any]] = {
     },
 }
 SPECIAL_TOKENS = 17
-MAX_RECORDS = 128
+ANSWERS_PER_ROUND = 32
+MAX_ROUNDS = 4
+MAX_RECORDS = ANSWERS_PER_ROUND * MAX_ROUNDS
+VOCABULARY_MULTIPLE = 128
+"""Published vocabularies are padded to a round size, which multiplies faster."""
 
 
 def unshared() -> Workload:
@@ -60,11 +66,11 @@ def unshared() -> Workload:
 
 
 # The peer cannot pack: without their fused kernels, recurrent layers would mix the packed rows.
-TRAINING = Race(workloads.viggo, "supervised", BATCH_SIZE, 8, 3, (2, 4, 8, 16))
-ANSWERS = Race(workloads.viggo, "generation", 64, 16, 1, (16, 32, 64))
+TRAINING = Race(workloads.viggo, "supervised", BATCH_SIZE, 8, 1, (2, 4, 8))
+ANSWERS = Race(workloads.viggo, "generation", ANSWERS_PER_ROUND, 16, 1, (16, 32))
 RACES = {
     "viggo": TRAINING,
-    "unshared": replace(TRAINING, load_workload=unshared, trial_records=BATCH_SIZE),
+    "unshared": Race(unshared, "supervised", BATCH_SIZE, BATCH_SIZE, 1, (4, 8, 16)),
     "viggo answers": ANSWERS,
     "unshared answers": replace(ANSWERS, load_workload=unshared),
 }
@@ -85,10 +91,29 @@ def _renumbered(workload: Workload) -> Workload:
     return _with_ids(workload, lambda _, ids: np.searchsorted(used, ids))
 
 
+def _shortened(shape: dict[str, Any], layer_count: int) -> dict[str, Any]:
+    """Keep the last layers, and the same share of the vocabulary."""
+    layer_types = shape["layer_types"][-layer_count:]
+    tokens = shape["vocab_size"] * len(layer_types) / len(shape["layer_types"])
+    vocab_size = math.ceil(tokens / VOCABULARY_MULTIPLE) * VOCABULARY_MULTIPLE
+    return shape | {"layer_types": layer_types, "vocab_size": vocab_size}
+
+
+def _describe(model: str, shape: dict[str, Any]) -> str:
+    whole = SHAPES[model]
+    layers = shape["layer_types"]
+    return (
+        f"{model} with random weights, {len(layers)} of its {len(whole['layer_types'])} layers "
+        f"({', '.join(layers)}) and {shape['vocab_size']:,} of its {whole['vocab_size']:,} tokens"
+    )
+
+
 def _save_random_model(shape: dict[str, Any], precision: str) -> str:
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers.utils.logging import disable_progress_bar
 
+    disable_progress_bar()
     torch.manual_seed(0)
     layer_count = len(shape["layer_types"])
     config = AutoConfig.for_model(**shape, num_hidden_layers=layer_count, tie_word_embeddings=True)
@@ -121,6 +146,8 @@ def main() -> None:
     parser.add_argument(
         "--precision", choices=speed.PRECISIONS, help="By default, the one that a run would choose."
     )
+    parser.add_argument("--layers", type=int, default=2, help="Keep this many layers, at least 2.")
+    parser.add_argument("--rounds", type=int, default=1, choices=range(1, MAX_ROUNDS + 1))
     parser.add_argument("--json", type=Path, help="Write the figures to this file.")
     options = parser.parse_args()
     quiet_libraries()
@@ -132,12 +159,15 @@ def main() -> None:
     all_figures = {}
     with speed.new_process() as ours, speed.new_process() as peer:
         for model in options.models:
-            folder = _save_random_model(SHAPES[model], precision)
+            shape = _shortened(SHAPES[model], options.layers)
+            print(_describe(model, shape))
+            folder = _save_random_model(shape, precision)
             for name, race in RACES.items():
-                title = f"{model}, {name}, {precision}"
+                title = f"{model}, {len(shape['layer_types'])} layers, {name}, {precision}"
                 print(title, flush=True)
                 workload = replace(data[race.load_workload], model=folder)
-                figures = _run_race(race, workload, precision, {"ours": ours, "peer": peer})
+                repeated = replace(race, rounds=options.rounds)
+                figures = _run_race(repeated, workload, precision, {"ours": ours, "peer": peer})
                 speed.print_figures(figures)
                 all_figures[title] = figures
                 if options.json:
