@@ -119,7 +119,7 @@ def _can_batch(model: Any, with_padding: bool) -> bool:
 def _passes_probe(model: Any, with_padding: bool) -> bool:
     """Compare a prompt alone and in a batch. It is short, because a leak fades with each token."""
     vocab_size = model.config.get_text_config().vocab_size
-    tokens = np.random.default_rng(0).integers(vocab_size, size=12)
+    tokens = np.random.default_rng(0).integers(vocab_size, size=12, dtype=np.int32)
 
     def last_row_logprobs(sequences: list[Ids]) -> Tensor:
         steps: list[Tensor] = []
