@@ -33,13 +33,12 @@ def _connect_steps(
         prompts,
         suite_cases(config),
         base_model,
+        stored.artifact("tokenizer"),
         trained_on=stored.artifact("prompts"),
         is_new_data=test_only,
     )
     tuned = evaluation.candidate(adapter, after=evaluation.ready)
-    base = evaluation.base(
-        stored.artifact("tokenizer"), start, stored.encoding, stored.escapes, after=tuned
-    )
+    base = evaluation.base(start, stored.encoding, stored.escapes, after=tuned)
     staged, versions_met = find_incumbent(
         tuned, config.stage, stored.model, stored.version, against
     )

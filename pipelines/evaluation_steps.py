@@ -41,7 +41,8 @@ class EvaluationSteps:
 
     Those first steps wait for the step `after`, and `self.ready` lists the last of them. For a
     stored candidate, `trained_on` is its prompts artifact, and `is_new_data` says that today's
-    prompts are all test data, so that baselines must learn from `trained_on`.
+    prompts are all test data, so that baselines must learn from `trained_on`. The base model
+    and a served export are asked with the candidate's `tokenizer`.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class EvaluationSteps:
         prompts: Any,
         cases: dict[str, Any],
         base_model: BaseModelConfig,
+        tokenizer: Any,
         after: Any = None,
         trained_on: Any = None,
         is_new_data: bool = False,
@@ -58,6 +60,7 @@ class EvaluationSteps:
         self.prompts = prompts
         self.base_model = base_model
         self.trained_on = trained_on
+        self.tokenizer = tokenizer
         self.history = trained_on if is_new_data else None
         self.settings = evaluation_settings(config)
         self.jobs = jobs_by_step(list_jobs(config, DEPLOYED))
@@ -76,9 +79,7 @@ class EvaluationSteps:
         self.rivals = [self._rival(jobs, checks) for jobs in self.jobs.values() if jobs[0].rival]
         self.ready = self.rivals or checks
 
-    def base(
-        self, tokenizer: Any, start: Any, encoding: EncodingConfig, escapes: bool, after: Any
-    ) -> Any:
+    def base(self, start: Any, encoding: EncodingConfig, escapes: bool, after: Any) -> Any:
         # A fully trained model may have outlived its base's folder. That is decided here, because
         # a remote step that merely cannot reach the folder must fail, and not be cached.
         is_gone = Path(self.base_model.id).is_absolute() and not self.base_stamp
@@ -86,7 +87,7 @@ class EvaluationSteps:
             self.jobs[BASE_STEP],
             self.prompts,
             self.history,
-            tokenizer,
+            self.tokenizer,
             start,
             None if is_gone else self.base_model,
             encoding,
@@ -174,6 +175,7 @@ class EvaluationSteps:
             jobs,
             self.prompts,
             history,
+            self.tokenizer if rival.serves_an_export else None,
             base_model,
             config.rivals_template if rival.is_prompted else TemplateConfig(),
             self.settings,

@@ -29,12 +29,15 @@ def _connect_steps(config: Config, start_id: UUID | None) -> None:
         prepared = "check_training"
         check_training(training.tokens, training.tokenizer, config.training, id=prepared)
     evaluation = EvaluationSteps(
-        config, training.prompts, training.cases, config.base_model, after=prepared
+        config,
+        training.prompts,
+        training.cases,
+        config.base_model,
+        training.tokenizer,
+        after=prepared,
     )
     encoding = config.prompt.only(EncodingConfig)
-    base = evaluation.base(
-        training.tokenizer, training.start, encoding, config.data.escapes, after=evaluation.ready
-    )
+    base = evaluation.base(training.start, encoding, config.data.escapes, after=evaluation.ready)
     adapter = training.finetune(after=base)
     tuned = evaluation.candidate(adapter)
     staged, versions_met = find_incumbent(tuned, config.stage)

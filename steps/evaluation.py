@@ -87,6 +87,7 @@ def evaluate_rival(
     jobs: list[Job],
     prompts: Prompts,
     history: Prompts | None,
+    tokenizer: ChatTokenizer | None,
     base_model: BaseModelConfig | None,
     template: TemplateConfig,
     settings: EvaluationSettings,
@@ -98,6 +99,7 @@ def evaluate_rival(
         settings,
         history=history,
         base_model=base_model,
+        format=PromptFormat(tokenizer) if tokenizer else None,
         rivals_template=template,
         cache_folder=response_cache_root(),
     )

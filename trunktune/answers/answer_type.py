@@ -112,8 +112,11 @@ class AnswerType(ABC):
         """Return the fields that constrain a request to any OpenAI-compatible endpoint."""
         return {}
 
-    def served_request_fields(self, may_reason: bool = True) -> dict[str, Any]:
-        """Return the fields that constrain a request to our own export under llama-server."""
+    def served_request_fields(self, answer_prefix: str = "") -> dict[str, Any]:
+        """Return the fields that constrain a request to our own export under llama-server.
+
+        `answer_prefix` is what the model was trained to write before every answer.
+        """
         return {}
 
     # Showing a model

@@ -163,7 +163,7 @@ class JsonAnswers(AnswerType):
     def request_fields(self) -> dict[str, Any]:
         return _response_format(self.schema)
 
-    def served_request_fields(self, may_reason: bool = True) -> dict[str, Any]:
+    def served_request_fields(self, answer_prefix: str = "") -> dict[str, Any]:
         return _response_format(served_schema(self.schema).schema)
 
     def export_files(self, calibration: Calibration | None) -> dict[str, Any]:

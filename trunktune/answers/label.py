@@ -119,12 +119,12 @@ class LabelAnswers(AnswerType):
     def decoder(self, encoder: Encoder, calibration: Calibration | None = None) -> LabelDecoder:
         return LabelDecoder(self.form, encoder, calibration)
 
-    def served_request_fields(self, may_reason: bool = True) -> dict[str, Any]:
+    def served_request_fields(self, answer_prefix: str = "") -> dict[str, Any]:
         """Use a llama.cpp grammar, because a `response_format` would put the label in quotes."""
         choices = " | ".join(json.dumps(label, ensure_ascii=False) for label in self.form.labels)
-        # Templates may write empty reasoning and white space around an answer.
-        empty_reasoning = r'"<think>\n\n</think>\n\n"?' if may_reason else ""
-        return {"grammar": rf'root ::= {empty_reasoning} (" " | "\n")? ({choices}) "\n"?'}
+        # The prefix is not optional: the server takes an answer inside open reasoning for reasoning.
+        prefix = json.dumps(answer_prefix, ensure_ascii=False) if answer_prefix.strip() else ""
+        return {"grammar": rf'root ::= {prefix} (" " | "\n")? ({choices}) "\n"?'}
 
     def export_files(self, calibration: Calibration | None) -> dict[str, Any]:
         fitted = calibration.model_dump() if calibration else None

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from trunktune.answers.answer_type import AnswerType
@@ -15,6 +16,8 @@ from trunktune.contenders.response import Request, Response, describe_failures
 from trunktune.data.cells import as_text
 from trunktune.data.patterns import only_column
 from trunktune.data.questions import Item, Question
+from trunktune.prompts.encoding import Encoder
+from trunktune.prompts.prompter import Prompter
 
 logger = logging.getLogger(__name__)
 
@@ -65,21 +68,41 @@ class ServedCompleter(RemoteCompleter):
     """
 
     def __init__(
-        self, endpoint: Endpoint, answer_type: AnswerType, patterns: PatternConfig
+        self,
+        endpoint: Endpoint,
+        answer_type: AnswerType,
+        patterns: PatternConfig,
+        encoder: Encoder | None = None,
     ) -> None:
         super().__init__(endpoint, answer_type)
         # A caller sends the card's request and takes the reply as it is, so this does too.
         endpoint.client.is_verbatim = True
         self._bare_form = None
         self._sends_bare_cells = bool(only_column(patterns.input))
+        self._encoder = encoder
+        self._settings = served_settings(answer_type, encoder.answer_prefix if encoder else "")
 
     def request(self, question: Question) -> Request:
-        return chat_request(question, self._sends_bare_cells) | served_settings(self.answer_type)
+        return chat_request(question, self._sends_bare_cells) | self._settings
+
+    def complete(self, items: Sequence[Item], max_new_tokens: int | None) -> list[Reply]:
+        """Ollama's prompt may end with the answer prefix, which counts as the answer's here."""
+        replies = super().complete(items, max_new_tokens)
+        encoder = self._encoder
+        if encoder is None or not encoder.answer_prefix:
+            return replies
+        prefix_length = len(encoder.vocabulary.encode_continuation(encoder.answer_prefix))
+        prompter = Prompter(encoder)
+        for index, item in enumerate(items):
+            length = len(prompter.prompt(item.first))
+            if replies[index].prompt_tokens == length + prefix_length:
+                replies[index] = replace(replies[index], prompt_tokens=length)
+        return replies
 
 
-def served_settings(answer_type: AnswerType, may_reason: bool = True) -> Request:
+def served_settings(answer_type: AnswerType, answer_prefix: str = "") -> Request:
     """Return the request of a GGUF export's card, without the model and the messages."""
-    return {"temperature": 0} | answer_type.served_request_fields(may_reason)
+    return {"temperature": 0} | answer_type.served_request_fields(answer_prefix)
 
 
 def chat_request(question: Question, bare_cells: bool = False) -> Request:

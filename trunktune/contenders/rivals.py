@@ -42,6 +42,8 @@ class RivalContext:
     base_model: BaseModelConfig | None
     template: TemplateConfig
     cache_folder: str
+    served_format: PromptFormat | None = None
+    """The prompt format of the stored candidate, whose export a server may hold."""
 
 
 @dataclass(frozen=True)
@@ -171,10 +173,12 @@ class ServedExportRival(Rival):
     def completer(self, context: RivalContext) -> Completer:
         from trunktune.contenders.endpoint import Endpoint
         from trunktune.contenders.remote import ServedCompleter
+        from trunktune.prompts.encoding import Encoder
 
         assert self.config.endpoint
         endpoint = Endpoint(self.name, self.config.endpoint, None)
-        return ServedCompleter(endpoint, context.answer_type, context.patterns)
+        encoder = Encoder(context.served_format) if context.served_format else None
+        return ServedCompleter(endpoint, context.answer_type, context.patterns, encoder)
 
 
 RIVAL_KINDS: tuple[type[Rival], ...] = (

@@ -18,6 +18,8 @@ class ServedAgreement:
     `ties` counts the answers that diverged where two tokens were almost equally likely.
     `skipped` says why the check did not run, and `failure` why the server failed.
     `unenforced` names the rules of the schema that llama-server and Ollama cannot follow.
+    `misread` counts the differing answers whose tokens were the evaluated model's all the same.
+    `ollama_note` says what a user of Ollama must know.
     """
 
     prompts: int = 0
@@ -27,6 +29,8 @@ class ServedAgreement:
     unenforced: tuple[str, ...] = ()
     skipped: str = ""
     failure: str = ""
+    misread: int = 0
+    ollama_note: str = ""
 
     @property
     def result(self) -> CheckResult:
@@ -40,12 +44,13 @@ class ServedAgreement:
 
     def sentence(self) -> str:
         """Describe the result for the terminal and the model card."""
-        if not self.unenforced:
-            return self._describe_check()
-        return (
-            f"{self._describe_check()} llama-server and Ollama cannot enforce these rules of the "
-            f"schema, so validate their answers against schema.json: {', '.join(self.unenforced)}."
-        )
+        sentences = [self._describe_check(), self.ollama_note]
+        if self.unenforced:
+            sentences.append(
+                "llama-server and Ollama cannot enforce these rules of the schema, so validate "
+                f"their answers against schema.json: {', '.join(self.unenforced)}."
+            )
+        return " ".join(filter(None, sentences))
 
     def _describe_check(self) -> str:
         if self.skipped:
@@ -61,6 +66,12 @@ class ServedAgreement:
             return (
                 f"{counts} Its prompts differ from those that it was trained on, so serve the "
                 "Hugging Face folder instead."
+            )
+        if self.result == "failed" and self.misread:
+            return (
+                f"{counts} On {self.misread}, the model wrote the right tokens, but llama-server "
+                "did not find the answer in them. Train with another prompt.template, or serve "
+                "the Hugging Face folder."
             )
         if self.result == "failed":
             return f"{counts} Too many answers differ, so try a --quantize type with more bits."

@@ -10,10 +10,13 @@ from trunktune.contenders.contender import CANDIDATE
 from trunktune.contenders.model import Model
 from trunktune.contenders.remote import served_settings
 from trunktune.data.patterns import columns_of, fill_pattern, only_column
+from trunktune.export import vllm
 from trunktune.export.destination import ExportManifest
 from trunktune.export.gguf.names import served_name
-from trunktune.export.served_template import ServingRules
+from trunktune.export.gguf.ollama import OllamaSetup
+from trunktune.export.served_template import ServingRules, may_reason
 from trunktune.models.loading import quantization_settings
+from trunktune.models.model_class import auto_class_for, load_config
 from trunktune.models.stored import is_adapter
 from trunktune.runtime.pages import render_page
 
@@ -33,9 +36,8 @@ class Lineage:
 
 def request_settings(model: Model) -> dict[str, Any]:
     """Return the request of a GGUF export's card, without the model's name and the messages."""
-    template_file = model.spec.format.tokenizer.path / "chat_template.jinja"
-    may_reason = "<think>" in template_file.read_text(encoding="utf-8")
-    return {"max_tokens": model.token_limit} | served_settings(model.answer_type, may_reason)
+    answer_prefix = model.prompter.encoder.answer_prefix
+    return {"max_tokens": model.token_limit} | served_settings(model.answer_type, answer_prefix)
 
 
 def write_card(
@@ -45,12 +47,13 @@ def write_card(
     export: ExportManifest,
     rules: ServingRules,
     check: str,
+    ollama: OllamaSetup,
 ) -> Path:
     """Write `README.md` and return its path. A GGUF export also gets its `request.json`."""
     manifest = model.stored.manifest
     pattern = rules.pattern
     name = served_name(lineage.name)
-    messages = [{"role": "user", "content": _example_message(pattern)}]
+    messages = [{"role": "user", "content": _example_message(pattern, ollama.uses_our_template)}]
     if rules.needs_system:
         messages.insert(0, {"role": "system", "content": "Your system text"})
     request: dict[str, Any] = {"model": name, "messages": messages}
@@ -64,6 +67,7 @@ def write_card(
     base_is_local = Path(base.id).is_absolute()
     precision = manifest.history.precision
     settings = quantization_settings(base.quantization, precision) if base.quantization else {}
+    adapter_only = is_adapter(folder)
     text = render_page(
         "trunktune.export",
         "card.md",
@@ -75,7 +79,12 @@ def write_card(
         training=manifest.training,
         history=manifest.history,
         ancestors=manifest.ancestors,
-        adapter_only=is_adapter(folder),
+        adapter_only=adapter_only,
+        beyond_vllm=vllm.unsupported_feature(folder) if adapter_only else None,
+        max_lora_rank=vllm.max_lora_rank(folder) if adapter_only else None,
+        ollama=ollama,
+        model_class=None if export.gguf else _model_class(folder, model, export),
+        marker_before_answer=_marker_before_answer(model, rules),
         quantization_arguments=", ".join(f"{key}={value!r}" for key, value in settings.items()),
         export=export,
         check=check,
@@ -93,11 +102,28 @@ def write_card(
     return card
 
 
-def _example_message(pattern: str | None) -> str:
+def _model_class(folder: Path, model: Model, export: ExportManifest) -> str:
+    """Return the name of the transformers class that loads the folder."""
+    if export.nesting:
+        return export.nesting.served_class
+    base = model.spec.base
+    source = base if is_adapter(folder) else base.model_copy(update={"id": str(folder)})
+    return str(auto_class_for(load_config(source)).__name__)
+
+
+def _marker_before_answer(model: Model, rules: ServingRules) -> str:
+    """Return the last marker that a reply may have before its answer, as a Python literal."""
+    encoder = model.prompter.encoder
+    markers = encoder.markers
+    marker = markers.answer_start or (markers.reasoning_end if may_reason(encoder, rules) else "")
+    return json.dumps(marker.strip(), ensure_ascii=False) if marker else ""
+
+
+def _example_message(pattern: str | None, template_adds_format: bool) -> str:
     """Return a user's message, with `<column>` in place of each column's text."""
     if not pattern:
         return "Your message"
-    if column := only_column(pattern):  # The template puts the prompt format around it.
+    if template_adds_format and (column := only_column(pattern)):
         return f"<{column}>"
     placeholders = {name: f"<{name}>" for name in columns_of(pattern)}
     return fill_pattern(pattern, placeholders, "user").content

@@ -22,6 +22,7 @@ from trunktune.export.destination import (
     check_destination,
     check_names_are_free,
 )
+from trunktune.export.gguf.ollama import OllamaSetup, ollama_setup
 from trunktune.export.gguf.server_check import compare_served
 from trunktune.export.gguf.writing import GgufWriter
 from trunktune.export.hugging_face import copy_base_files, find_nesting, write_folder
@@ -69,6 +70,7 @@ def export(
     rules = ServingRules.of(spec.format, prompts)
     template = served_template(spec.format, rules)
     gguf_writer = GgufWriter(spec, gguf, evaluated.token_limit, template, rules) if gguf else None
+    ollama = ollama_setup(gguf_writer, evaluated) if gguf_writer else OllamaSetup()
     nesting = find_nesting(spec.base) if adapter_only else None
 
     with staging_folder(destination) as staging:
@@ -82,8 +84,12 @@ def export(
             if gguf_writer:
                 folder.mkdir()
                 gguf_writer.write(weights, folder, lineage.name)
+                if ollama.modelfile:
+                    (folder / "Modelfile").write_text(ollama.modelfile, encoding="utf-8")
                 served = compare_served(folder, gguf_writer, evaluated, prompts, check.precision)
-                check = replace(check, served=replace(served, unenforced=_unenforced_rules(spec)))
+                unenforced = _unenforced_rules(spec)
+                served = replace(served, unenforced=unenforced, ollama_note=ollama.note)
+                check = replace(check, served=served)
         if check.failed and not force:
             return check
 
@@ -102,7 +108,7 @@ def export(
             gguf=gguf,
             prompt_rules=model.prompt_rules,
         )
-        card = write_card(folder, evaluated, lineage, manifest, rules, check.sentence())
+        card = write_card(folder, evaluated, lineage, manifest, rules, check.sentence(), ollama)
         files = sorted([MANIFEST, *(file.name for file in folder.iterdir())])
         Export.seal(folder, manifest.model_copy(update={"files": files}))
         # safetensors ignores the umask, so every file takes the permissions that the card got.

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub import snapshot_download
-from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
+from transformers import GenerationConfig
 
 from trunktune.artifacts import MANIFEST
 from trunktune.config import BaseModelConfig
@@ -17,6 +17,7 @@ from trunktune.export.older_readers import add_settings_for_older_readers
 from trunktune.models.adapter_keys import Nesting, move_keys
 from trunktune.models.loading import load_tuned
 from trunktune.models.memory_budget import explain_out_of_memory
+from trunktune.models.model_class import load_config, model_without_weights
 from trunktune.models.stored import ModelSpec, StoredBase
 
 logger = logging.getLogger(__name__)
@@ -72,17 +73,14 @@ def find_nesting(base: BaseModelConfig) -> Nesting | None:
 
     Return None if they are the same. They differ if a multimodal model's text part was trained.
     """
-    config = AutoConfig.from_pretrained(
-        base.id, revision=base.revision, trust_remote_code=base.trust_remote_code
-    )
+    config = load_config(base)
     class_name = config.architectures[0] if config.architectures else ""
     is_text_only = config.get_text_config() is config
     if is_text_only or not hasattr(transformers, class_name):
         return None
     with torch.device("meta"):
         served = getattr(transformers, class_name)(config)
-        trained = AutoModelForCausalLM.from_config(config, trust_remote_code=base.trust_remote_code)
-    trained_path = _decoder_path(trained)
+    trained_path = _decoder_path(model_without_weights(base))
     served_path = _decoder_path(served)
     if trained_path == served_path:
         return None

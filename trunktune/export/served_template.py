@@ -5,18 +5,24 @@ written them. `without_serving_part` takes that part away again, for training on
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import chain, groupby
+from dataclasses import dataclass, replace
+from itertools import chain, groupby, islice
 from typing import Any, Self
 
 from transformers import TokenizersBackend
 
 from trunktune.config import SPLITS
-from trunktune.data.conversation import Conversation
+from trunktune.data.conversation import Conversation, split_reasoning
 from trunktune.data.patterns import fill_pattern, literal_text, only_column
 from trunktune.data.prompts import Prompts
+from trunktune.prompts.encoding import Encoder
 from trunktune.prompts.prompt_format import PromptFormat
-from trunktune.prompts.template_fixes import SERVING_PART_END, SERVING_PART_START, make_portable
+from trunktune.prompts.template_fixes import (
+    PROBE_QUESTION,
+    SERVING_PART_END,
+    SERVING_PART_START,
+    make_portable,
+)
 from trunktune.prompts.template_sources import jinja_literal
 
 MARKER_BREAK = "\u200b"
@@ -26,6 +32,7 @@ SERVER_VARIABLES = ("date_string", "datetime", "enable_thinking")
 """llama-server sets these itself. Once they are undefined again, the trained values apply."""
 
 MAX_MAPPING_KEYS = 64
+CHATS_SEARCHED_FOR_REASONING = 1000
 
 # llama.cpp's Jinja has no `dict`, so a mapping can be built only as a literal of a fixed size.
 # The last entry fills its spare places.
@@ -78,6 +85,8 @@ _MACROS = """\
 
 # The system text is read even where it is ignored. Otherwise llama-server would conclude that the
 # template has no system role, and would put that text into the user's message.
+# llama-server learns the markers of reasoning from a chat that ends with some. So where the stored
+# template writes none, such a message gets the markers that training gave it.
 _REWRITE_REQUEST = """\
 {%- if tools %}
     {{- break_markers(tools, 'tools') }}
@@ -107,6 +116,11 @@ _REWRITE_REQUEST = """\
     {{- break_markers(sent.content, message.role) }}
     {%- set content = (serving.around_cell | join(served.result)) if is_cell else served.result %}
     {%- if serving.ignores_system and message.role in ['system', 'developer'] %}
+    {%- elif serving.reasoning and loop.last and message.reasoning_content
+            and content is string and not message.tool_calls %}
+        {{- break_markers(message.reasoning_content, message.role) }}
+        {%- set text = serving.reasoning[0] ~ served.result ~ serving.reasoning[1] ~ content %}
+        {%- set served.messages = served.messages + [{'role': message.role, 'content': text}] %}
     {%- elif message | length == 2 and message.role in ['system', 'user', 'assistant']
             and content is string %}
         {%- set served.messages = served.messages + [{'role': message.role, 'content': content}] %}
@@ -129,6 +143,7 @@ class ServingRules:
     the places of its one column, unless there are none, or the caller must fill several columns.
     `data_system` is the system text of every record, which takes the place of an ignored one.
     `needs_system` says that the system text differs by record, so that the caller must send it.
+    `data_reasons` says that the model was trained on answers with reasoning.
     """
 
     pattern: str | None = None
@@ -136,9 +151,15 @@ class ServingRules:
     ignores_system: bool = False
     data_system: str | None = None
     needs_system: bool = False
+    data_reasons: bool = False
 
     @classmethod
     def of(cls, format: PromptFormat, prompts: Prompts) -> Self:
+        data_reasons = format.form is None and _has_reasoning(prompts)
+        return replace(cls._for_requests(format, prompts), data_reasons=data_reasons)
+
+    @classmethod
+    def _for_requests(cls, format: PromptFormat, prompts: Prompts) -> Self:
         pattern = format.patterns.input if _is_table(prompts) else None
         if not pattern and not format.form:
             return cls()
@@ -174,6 +195,16 @@ class ServingRules:
         return any(cell.startswith(start) and cell.endswith(end) for start, end in self.added_texts)
 
 
+def may_reason(encoder: Encoder, rules: ServingRules) -> bool:
+    """Return whether the model's replies may hold reasoning, if only an empty block of it."""
+    markers = encoder.markers
+    if rules.data_reasons or markers.reasoning_end.strip() in encoder.answer_prefix:
+        return True
+    prompt = encoder.renderer.prompt([PROBE_QUESTION])
+    rules_it_out = prompt.rstrip().endswith(markers.reasoning_end.strip())
+    return markers.has_own_reasoning and encoder.format.form is None and not rules_it_out
+
+
 def served_template(format: PromptFormat, rules: ServingRules) -> str:
     tokenizer = TokenizersBackend.from_pretrained(format.tokenizer.path)
     stored = make_portable(tokenizer.chat_template)
@@ -204,6 +235,7 @@ def served_template(format: PromptFormat, rules: ServingRules) -> str:
             for role in _roles_trusted_with(token, format, rules)
         ],
         "max_keys": MAX_MAPPING_KEYS,
+        "reasoning": _missing_reasoning_markers(format) if rules.data_reasons else [],
     }
     return (
         SERVING_PART_START
@@ -241,6 +273,21 @@ def _roles_trusted_with(token: str, format: PromptFormat, rules: ServingRules) -
         "assistant": literal_text(format.patterns.output),
     }
     return [role for role, text in config_texts.items() if token in text]
+
+
+def _missing_reasoning_markers(format: PromptFormat) -> list[str]:
+    markers = Encoder(format).markers
+    return [] if markers.has_own_reasoning else [markers.reasoning_start, markers.reasoning_end]
+
+
+def _has_reasoning(prompts: Prompts) -> bool:
+    conversations = islice(prompts.main_conversations("train"), CHATS_SEARCHED_FOR_REASONING)
+    return any(
+        message.reasoning or split_reasoning(message.content)[0]
+        for conversation in conversations
+        for message in conversation.messages
+        if message.role == "assistant"
+    )
 
 
 def _is_table(prompts: Prompts) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import transformers
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers import AutoTokenizer, GenerationConfig
 
 from trunktune.contenders.model import Model
 from trunktune.data.prompts import Prompts
@@ -22,6 +22,7 @@ from trunktune.models.adapter_keys import Nesting
 from trunktune.models.identity import saved_quantization
 from trunktune.models.loading import load_base
 from trunktune.models.memory_budget import explain_out_of_memory
+from trunktune.models.model_class import auto_class_for, load_config
 from trunktune.models.placement import choose_placement, dtype_for
 from trunktune.models.stored import ModelSpec, is_adapter
 from trunktune.tree.logprobs import token_logprobs
@@ -141,7 +142,7 @@ def _load_export(folder: Path, spec: ModelSpec, nesting: Nesting | None) -> Any:
         return PeftModel.from_pretrained(base, folder).eval()
     merged = spec.base.model_copy(update={"id": str(folder), "quantization": None})
     gc.collect()  # Reference cycles would otherwise keep the unmerged model in memory.
-    return AutoModelForCausalLM.from_pretrained(
+    return auto_class_for(load_config(merged)).from_pretrained(
         folder,
         trust_remote_code=spec.base.trust_remote_code,
         use_kernels=False,

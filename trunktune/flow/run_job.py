@@ -283,6 +283,7 @@ def _run_rival(job: Job, inputs: JobInputs) -> Predictions:
         base_model=inputs.base_model,
         template=inputs.rivals_template,
         cache_folder=inputs.cache_folder,
+        served_format=inputs.candidate.format if inputs.candidate else inputs.format,
     )
     learnt = history.manifest.patterns if rival.learns_from_training_data else PatternConfig()
     conversion = PromptFormatConverter(learnt, today.patterns, inputs.settings.renamed)

@@ -13,7 +13,6 @@ import torch
 from trunktune.answers.decoding import Reply
 from trunktune.contenders.model import Model
 from trunktune.contenders.remote import chat_request
-from trunktune.data.conversation import split_reasoning
 from trunktune.data.prompts import Prompts
 from trunktune.errors import UserError
 from trunktune.export.agreement import DRIFT_LIMITS, ServedAgreement
@@ -22,6 +21,7 @@ from trunktune.export.gguf.llama_server import llama_server
 from trunktune.export.gguf.writing import GGUF_FILE, GgufWriter
 from trunktune.export.probes import Probe, find_probes
 from trunktune.export.served_template import ServingRules
+from trunktune.prompts.reply_parser import ReplyParser
 from trunktune.tree.logprobs import token_logprobs
 from trunktune.tree.merge import Example, TokenTree, shared_length
 
@@ -61,26 +61,29 @@ def compare_served(
     model.unload()  # The server needs the memory.
 
     card_settings = request_settings(model)
+    parser = model.prompter.encoder.parser
     try:
         with llama_server(folder / GGUF_FILE, writer.context) as client:
             served = []
             for probe, (reply, ids) in zip(probes, expected, strict=True):
                 max_tokens = len(ids) if reply.ending == "token_limit" else limit
                 settings = card_settings | {"max_tokens": max_tokens}
-                served.append(_ask(client, probe, settings, writer.rules))
+                served.append(_ask(client, probe, settings, writer.rules, parser))
     except (UserError, httpx2.HTTPError) as error:
         return ServedAgreement(len(probes), failure=str(error))
 
     file_precision = "float16" if writer.gguf_type == "f16" else "bfloat16"
     near_tie = max(DRIFT_LIMITS[precision], DRIFT_LIMITS[file_precision]) / 2
-    same_answers = ties = 0
+    same_answers = ties = misread = 0
     for probe, (reply, ids), found in zip(probes, expected, served, strict=True):
         if _is_same_answer(model, reply, ids, found):
             same_answers += 1
+        elif found.ids == ids:
+            misread += 1
         elif _gap_at_parting(model, probe, ids, found.ids) <= near_tie:
             ties += 1
     same_prompts = sum(found.has_same_prompt for found in served)
-    return ServedAgreement(len(probes), same_prompts, same_answers, ties)
+    return ServedAgreement(len(probes), same_prompts, same_answers, ties, misread=misread)
 
 
 def _evaluated_answers(
@@ -102,7 +105,11 @@ def _evaluated_answers(
 
 
 def _ask(
-    client: httpx2.Client, probe: Probe, settings: dict[str, Any], rules: ServingRules
+    client: httpx2.Client,
+    probe: Probe,
+    settings: dict[str, Any],
+    rules: ServingRules,
+    parser: ReplyParser,
 ) -> _ServedReply:
     assert probe.question
     request = chat_request(probe.question) | settings
@@ -118,9 +125,9 @@ def _ask(
     reply = _json_of(response)
     message = reply["choices"][0]["message"]
     details = reply.get("__verbose", {})
-    # The server takes a tool call out of the text, where the evaluated answer has it.
-    content = details.get("content") if message.get("tool_calls") else message.get("content")
-    _, answer = split_reasoning(content or "")
+    answer = message.get("content") or ""
+    if message.get("tool_calls"):  # The server takes calls out of the text, where ours has them.
+        answer = parser.parse(details.get("content", ""), rendered["prompt"], probe.tools).text
     return _ServedReply(has_same_prompt, answer.strip(), details.get("tokens", []))
 
 
@@ -134,10 +141,10 @@ def _is_same_answer(model: Model, reply: Reply, ids: list[int], served: _ServedR
     if served.text is None:
         return _NO_CHARACTER in reply.text
     # A chat may not show all of a truncated reply, such as its reasoning, so its tokens count.
-    if reply.ending == "token_limit" and served.ids == ids:
-        return True
+    if reply.ending == "token_limit" and (served.ids == ids or reply.has_reasoned):
+        return served.ids == ids
     normalize = model.answer_type.normalize
-    return not reply.has_reasoned and normalize(served.text) == normalize(reply.text)
+    return normalize(served.text) == normalize(reply.text)
 
 
 @torch.no_grad()

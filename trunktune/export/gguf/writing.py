@@ -1,4 +1,4 @@
-"""Write `model.gguf` and its `Modelfile` from a Hugging Face folder with merged weights."""
+"""Write `model.gguf` from a Hugging Face folder with merged weights."""
 
 import shutil
 import subprocess
@@ -10,7 +10,6 @@ from transformers import AutoConfig, TokenizersBackend
 
 from trunktune.errors import UserError
 from trunktune.export.gguf.families import architecture_of
-from trunktune.export.gguf.go_template import go_template
 from trunktune.export.gguf.names import BUILT_IN_TYPES
 from trunktune.export.gguf.tensors import write_tensors
 from trunktune.export.gguf.tokenizer_metadata import TokenizerMetadata
@@ -18,7 +17,6 @@ from trunktune.export.served_template import ServingRules
 from trunktune.models.stored import ModelSpec, is_adapter
 from trunktune.prompts.rendering import Renderer
 from trunktune.prompts.template_fixes import PROBE_QUESTION
-from trunktune.runtime.pages import render_page
 
 GGUF_FILE = "model.gguf"
 MIN_CONTEXT = 4096
@@ -67,16 +65,13 @@ class GgufWriter:
         self.tokenizer_metadata = TokenizerMetadata(tokenizer, prompt)
 
     def write(self, merged: Path, folder: Path, name: str) -> None:
-        """Convert the weights in `merged`, and write the file and its Modelfile into `folder`."""
+        """Convert the weights in `merged`, and write the file into `folder`."""
         if self.gguf_type in BUILT_IN_TYPES:
             self._write_file(merged, folder / GGUF_FILE, name, self.gguf_type)
         else:
             unquantized = merged / GGUF_FILE
             self._write_file(merged, unquantized, name, "f16")
             _run_llama_quantize(unquantized, folder / GGUF_FILE, self.gguf_type)
-        template = go_template(self.renderer, self.rules)
-        modelfile = render_page("trunktune.export", "Modelfile", writer=self, template=template)
-        (folder / "Modelfile").write_text(modelfile, encoding="utf-8")
 
     def _write_file(self, merged: Path, path: Path, name: str, gguf_type: str) -> None:
         family = gguf.MODEL_ARCH_NAMES[self.architecture.family]
