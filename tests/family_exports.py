@@ -1,17 +1,20 @@
 """Train a tiny model of each current family on the parcel task, under the family's own template."""
 
 import json
+import os
 import re
 import runpy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from openai import OpenAI
 
 import bases
 import gguf_models
 from chat_templates import TRL_TEMPLATES
+from llama_cpp import ONE_THREAD
 from parcels import Depot, parcel_rows, tuned_predictions
 from support import chat, merged
 from trainings import LINEAGE
@@ -66,7 +69,8 @@ class Tuned:
     rows: list
 
     def export(self, name, **options):
-        check = export(self.model, self.data.prompts, LINEAGE, self.folder / name, **options)
+        with patch.dict(os.environ, ONE_THREAD):
+            check = export(self.model, self.data.prompts, LINEAGE, self.folder / name, **options)
         assert check.agrees, check.sentence()
         return self.folder / name
 

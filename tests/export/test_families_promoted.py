@@ -3,7 +3,7 @@
 import pytest
 
 from family_exports import PARAMETERS, ask, card_request, save_chat_model
-from llama_cpp import llama_server, needs_llama_cpp
+from llama_cpp import ONE_THREAD, llama_server, needs_llama_cpp
 from one_process import commands_in
 from parcels import parcel_rows
 from support import Project, merged, write_rows
@@ -13,8 +13,10 @@ from support import Project, merged, write_rows
 def commands(tmp_path_factory):
     folder = tmp_path_factory.mktemp("families")
     write_rows(folder / "data" / "train.csv", parcel_rows(range(10, 70)))
-    write_rows(folder / "data" / "test.csv", parcel_rows(range(70, 94)))
-    with commands_in(Project(folder, {})) as commands:
+    write_rows(folder / "data" / "test.csv", parcel_rows(range(70, 100)))
+    project = Project(folder, {})
+    project.environment |= ONE_THREAD
+    with commands_in(project) as commands:
         yield commands
 
 
@@ -33,7 +35,7 @@ def promoted_answers(commands, base, **changes):
         version = client.get_model_version("{name}", "staging")
         result = version.get_artifact("tuned_predictions").load().rows()
     """)
-    assert [row.prediction for row in rows] == ["van", "bike"] * 12
+    assert [row.prediction for row in rows] == ["van", "bike"] * 15
     return rows
 
 
@@ -53,7 +55,7 @@ def test_llama_server_gives_the_promoted_versions_labels_alone(commands, family,
             assert ask(url, **request) == (row.prediction, row.prompt_tokens)
         if family == "Qwen3.5":  # Its prompt opens reasoning, which the grammar must close.
             printed = " ".join(commands.run("evaluate", "--served", url).split())
-            assert "answer on 24 of 24 items" in printed and "other prompt tokens" not in printed
+            assert "answer on 30 of 30 items" in printed and "other prompt tokens" not in printed
 
 
 def test_gpt_oss_is_promoted_on_answers_without_their_channel_markers(commands, tmp_path):

@@ -1,6 +1,8 @@
 """Each current family's export gives the answer alone, in transformers, llama-server and Ollama."""
 
 import json
+import os
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -9,12 +11,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import gguf_models
 from bases import tuned_on
 from family_exports import ask, card_request, run_card_example, template_named, tuned
-from llama_cpp import llama_server, needs_llama_cpp, needs_ollama, ollama_server, post
+from llama_cpp import ONE_THREAD, llama_server, needs_llama_cpp, needs_ollama, ollama_server, post
 from parcels import parcel_rows
 from support import chat
 from trainings import LINEAGE
 from trunktune.config import EndpointConfig
 from trunktune.contenders.endpoint import Endpoint
+from trunktune.contenders.model import Model
 from trunktune.contenders.remote import ServedCompleter
 from trunktune.evaluation.items import gather_items
 from trunktune.export.folder import export
@@ -32,6 +35,8 @@ def in_ollama(tmp_path_factory):
 
         def create(folder):
             name = json.loads((folder / "request.json").read_text())["model"]
+            with (folder / "Modelfile").open("a") as modelfile:
+                modelfile.write("PARAMETER num_thread 1\n")  # More would spin on a busy machine.
             ollama(folder, "create", name, "-f", "Modelfile")
             return url
 
@@ -86,7 +91,7 @@ def test_ollama_has_the_prompts_and_log_probabilities_of_transformers(labeller, 
 
 def prompt_tokens_as_a_rival(tuned, url, name):
     """Return the counts by which `evaluate --served` tells that a server has another template."""
-    model = tuned.model
+    model = Model(tuned.model.spec("float32"))
     endpoint = Endpoint("served", EndpointConfig(url=url, model=name), None)
     patterns = model.spec.format.patterns
     completer = ServedCompleter(endpoint, model.answer_type, patterns, model.prompter.encoder)
@@ -142,7 +147,8 @@ def test_a_model_whose_yarn_ollama_gets_wrong_has_no_modelfile(tmp_path):
     model, run = tuned_on(
         gguf_models.save_family(tmp_path / "base", *gguf_models.FAMILIES["Qwen3"]), max_steps=1
     )
-    check = export(model, run.prompts, LINEAGE, tmp_path / "out", gguf="f16")
+    with patch.dict(os.environ, ONE_THREAD):
+        check = export(model, run.prompts, LINEAGE, tmp_path / "out", gguf="f16")
     card = (tmp_path / "out" / "README.md").read_text()
     assert "YaRN" in check.sentence() and "YaRN" in card and "ollama create" not in card
     assert (tmp_path / "out" / "model.gguf").exists()

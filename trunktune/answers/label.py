@@ -122,7 +122,7 @@ class LabelAnswers(AnswerType):
     def served_request_fields(self, answer_prefix: str = "") -> dict[str, Any]:
         """Use a llama.cpp grammar, because a `response_format` would put the label in quotes."""
         choices = " | ".join(json.dumps(label, ensure_ascii=False) for label in self.form.labels)
-        # The prefix is not optional: the server takes an answer inside open reasoning for reasoning.
+        # The prefix is required, because the server hides an answer inside open reasoning.
         prefix = json.dumps(answer_prefix, ensure_ascii=False) if answer_prefix.strip() else ""
         return {"grammar": rf'root ::= {prefix} (" " | "\n")? ({choices}) "\n"?'}
 
