@@ -230,13 +230,15 @@ def make_tokenizer(kind):
     return tokenizer
 
 
-def _byte_fallback_model():
+def _byte_fallback_model(merges_line_breaks_with_text=True):
     """Return a vocabulary and its merges. Some letters are left to the byte tokens."""
     backend = Tokenizer(models.BPE())
     backend.normalizer = normalizers.Replace(" ", "▁")
     special = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
     trainer = trainers.BpeTrainer(vocab_size=460, special_tokens=special, show_progress=False)
     known = [trigram for trigram in TRIGRAMS if trigram not in COMBINING_MARKS]
+    if not merges_line_breaks_with_text:
+        known = [line for trigram in known for line in trigram.split("\n")]
     backend.train_from_iterator([*known, *["  ", "\n\n"] * 9], trainer)
     model = json.loads(backend.to_str())["model"]
     return model["vocab"], [tuple(pair) for pair in model["merges"]]
@@ -244,7 +246,7 @@ def _byte_fallback_model():
 
 def _gemma_tokenizer():
     """As in Gemma 3, runs of whitespace are added tokens too, and the template writes a BOS."""
-    vocabulary, merges = _byte_fallback_model()
+    vocabulary, merges = _byte_fallback_model(merges_line_breaks_with_text=False)
     tokens = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "</s>", "mask_token": "<unk>"}
     template = "{{ bos_token }}" + CHATML
     tokenizer = GemmaTokenizer(vocabulary, merges, chat_template=template, **tokens)

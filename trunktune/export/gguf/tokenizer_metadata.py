@@ -123,8 +123,9 @@ class TokenizerMetadata:
             return gguf.TokenType.NORMAL
         if self.added_tokens[token_id]["special"] and token != _GEMMA_4_QUOTE:
             return gguf.TokenType.CONTROL
-        # Gemma 3 adds runs of spaces as tokens. llama.cpp would print an added token's marks.
-        if self.is_sentencepiece and _SPACE_MARK in token:
+        # Gemma 3 adds runs of whitespace as tokens. llama.cpp would print an added token's marks,
+        # and Ollama would cut two line breaks at the added token for one. Merges give the runs too.
+        if self.is_sentencepiece and (_SPACE_MARK in token or token.isspace()):
             return gguf.TokenType.NORMAL
         return gguf.TokenType.USER_DEFINED
 
