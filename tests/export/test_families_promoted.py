@@ -28,6 +28,7 @@ def promoted_answers(commands, base, **changes):
         "data": {"source": "data"},
         "prompt": {"output": "{a}"},
         "training": {"validation_records": 0},
+        "promotion": {"stage": "staging"},
     }
     commands.project.write(merged(merged(PARAMETERS, parameters), changes), model={"name": name})
     commands.run()

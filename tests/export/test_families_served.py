@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import gguf_models
 from bases import tuned_on
@@ -26,6 +26,7 @@ pytestmark = [pytest.mark.slow, needs_llama_cpp]
 
 RENDER_ONLY = {"stream": False, "_debug_render_only": True}
 LABELS = {"type": "label"}
+JSON = {"answers": {"type": "json"}, "training": {"max_steps": 50}}
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +45,14 @@ def in_ollama(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=["Qwen3", "Qwen3.5", "Gemma 3", "Gemma 4", "LFM2"])
-def labeller(request, tmp_path_factory):
+def family(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def labeller(family, tmp_path_factory):
     """Return a label model, its GGUF export and its Hugging Face folder."""
-    model = tuned(tmp_path_factory.mktemp("labeller"), request.param, answers=LABELS)
+    model = tuned(tmp_path_factory.mktemp("labeller"), family, answers=LABELS)
     assert [row.prediction for row in model.rows] == ["van", "bike"]
     return model, model.export("gguf", gguf="f16"), model.export("hf")
 
@@ -58,12 +64,16 @@ def test_the_cards_transformers_example_prints_the_label_alone(labeller, capsys)
 
 
 @needs_ollama
-def test_ollama_gives_the_label_alone(labeller, in_ollama):
+def test_ollama_gives_the_label_alone(family, labeller, in_ollama):
     model, folder, _ = labeller
     url = in_ollama(folder)
     for row in model.rows:
         request = card_request(folder, row)
         assert ask(url, **request) == (row.prediction, row.prompt_tokens)
+    # Qwen3.5's prompt and its empty reasoning share a token when the prompt holds both.
+    needs_thinking = "leave thinking on" in (folder / "README.md").read_text()
+    assert needs_thinking == (family == "Qwen3.5")
+    if not needs_thinking:
         assert ask(url, **request, reasoning_effort="none")[0] == row.prediction
 
 
@@ -79,19 +89,23 @@ def test_ollama_has_the_prompts_and_log_probabilities_of_transformers(labeller, 
         assert rendered["_debug_info"]["rendered_template"] == prompt
 
     ids = tokenizer(prompt, add_special_tokens=False, return_tensors="pt").input_ids
+    config = AutoConfig.from_pretrained(hf_folder)
+    if config.model_type.startswith("gemma"):
+        config.get_text_config().sliding_window += 1  # The manual names this fault of Ollama's.
     with torch.no_grad():
-        logits = AutoModelForCausalLM.from_pretrained(hf_folder)(ids).logits[0, -1]
+        logits = AutoModelForCausalLM.from_pretrained(hf_folder, config=config)(ids).logits[0, -1]
     one_token = {"raw": True, "stream": False, "options": {"num_predict": 1}}
     reply = post(
         url, "/api/generate", model=name, prompt=prompt, logprobs=True, top_logprobs=5, **one_token
     )
+    assert reply["prompt_eval_count"] == ids.shape[1]
     found = [token["logprob"] for token in reply["logprobs"][0]["top_logprobs"]]
     assert found == pytest.approx(logits.log_softmax(-1).topk(5).values.tolist(), abs=0.02)
 
 
 def prompt_tokens_as_a_rival(tuned, url, name):
     """Return the counts by which `evaluate --served` tells that a server has another template."""
-    model = Model(tuned.model.spec("float32"))
+    model = Model(tuned.model.path, precision="float32")
     endpoint = Endpoint("served", EndpointConfig(url=url, model=name), None)
     patterns = model.spec.format.patterns
     completer = ServedCompleter(endpoint, model.answer_type, patterns, model.prompter.encoder)
@@ -99,20 +113,21 @@ def prompt_tokens_as_a_rival(tuned, url, name):
     return [reply.prompt_tokens for reply in completer.complete(items, None)]
 
 
-@needs_ollama
-def test_both_servers_apply_the_schema_after_a_prompt_that_opens_reasoning(tmp_path, in_ollama):
-    def rows_of(numbers):
-        return [row | {"a": json.dumps({"by": row["a"]})} for row in parcel_rows(numbers)]
+def json_rows(numbers):
+    return [row | {"a": json.dumps({"by": row["a"]})} for row in parcel_rows(numbers)]
 
+
+def test_json_after_a_prompt_that_opens_reasoning_is_left_to_llama_server(tmp_path):
     prompt = {"template": str(template_named("qwen3_5_think"))}
-    model = tuned(
-        tmp_path,
-        "Qwen3",
-        rows_of,
-        answers={"type": "json"},
-        prompt=prompt,
-        training={"max_steps": 50},
-    )
+    model = tuned(tmp_path, "Qwen3", json_rows, prompt=prompt, **JSON)
+    folder = model.export("gguf", gguf="f16")  # Its check compares llama-server's answers.
+    assert "enable_thinking: false" in (folder / "README.md").read_text()
+    assert not (folder / "Modelfile").exists()
+
+
+@needs_ollama
+def test_both_servers_apply_the_schema_after_empty_reasoning(tmp_path, in_ollama):
+    model = tuned(tmp_path, "Qwen3", json_rows, **JSON)
     folder = model.export("gguf", gguf="f16")
     with llama_server(folder / "model.gguf") as llama_url:
         for url in (llama_url, in_ollama(folder)):

@@ -7,6 +7,7 @@ from trunktune.contenders.model import Model
 from trunktune.export.gguf.go_template import ReplyFormat, go_template
 from trunktune.export.gguf.writing import GgufWriter
 from trunktune.export.served_template import may_reason
+from trunktune.prompts.encoding import Encoder
 from trunktune.prompts.template_fixes import PROBE_QUESTION
 from trunktune.runtime.pages import render_page
 
@@ -40,8 +41,25 @@ def ollama_setup(writer: GgufWriter, model: Model) -> OllamaSetup:
         return _refusal("Ollama computes this family's YaRN scaling differently")
     if config.model_type.startswith("gemma4"):
         return _gemma4_setup(writer, model)
-    template = go_template(writer.renderer, writer.rules, _reply_format(writer, model))
-    return OllamaSetup(_modelfile(writer, [f'TEMPLATE """{template}"""']))
+    reply = _reply_format(writer, model)
+    keeps_tokens = _prefix_keeps_its_tokens_in_a_prompt(model.prompter.encoder)
+    if not keeps_tokens and reply.markers is None:
+        return _refusal(
+            "Ollama would read the empty reasoning before each answer as other tokens than were "
+            "trained, which `prompt.template_kwargs: {enable_thinking: false}` avoids"
+        )
+    template = go_template(writer.renderer, writer.rules, reply)
+    note = "In Ollama, leave thinking on: without it, the prompt is not the evaluated one."
+    modelfile = _modelfile(writer, [f'TEMPLATE """{template}"""'])
+    return OllamaSetup(modelfile, "" if keeps_tokens else note)
+
+
+def _prefix_keeps_its_tokens_in_a_prompt(encoder: Encoder) -> bool:
+    """A prompt's last line break and an answer prefix's first may become one token, for example."""
+    vocabulary = encoder.vocabulary
+    prompt = encoder.renderer.prompt([PROBE_QUESTION])
+    trained = [*vocabulary.encode(prompt), *vocabulary.encode_continuation(encoder.answer_prefix)]
+    return list(vocabulary.encode(prompt + encoder.answer_prefix)) == trained
 
 
 def _reply_format(writer: GgufWriter, model: Model) -> ReplyFormat:
