@@ -44,7 +44,9 @@ def promoted_answers(commands, base, **changes):
 @pytest.mark.parametrize("family", ["Qwen3.5", "Gemma 3", "Gemma 4", "LFM2"])
 def test_llama_server_gives_the_promoted_versions_labels_alone(commands, family, tmp_path):
     base = save_chat_model(tmp_path / "base", family)
-    rows = promoted_answers(commands, base, answers={"type": "label"})
+    # With the usual prompt, this random Qwen3.5 tells the two labels apart by luck, and ties.
+    prompt = {"input": "Q: {q}, so which way?"} if family == "Qwen3.5" else {}
+    rows = promoted_answers(commands, base, answers={"type": "label"}, prompt=prompt)
     folder = tmp_path / "out"
     printed = commands.run("export", "--format", "gguf", "--output", folder)
     assert "prompt tokens on 16, and its answer on 16" in printed
