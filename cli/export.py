@@ -64,6 +64,7 @@ def export(
 
     gguf_type = (quantize or "f16") if format == "gguf" else None
     device = file.parameters.base_model.device
+    say(f"Exporting version {version.name} of {file.model_name}, and checking the export.")
     check = export_version(version, output, device, adapter_only, gguf=gguf_type, force=force)
     stop_if_refused(check, force, f"{output} is left as it was.")
     say(f"Exported version {version.name} of {file.model_name} to {output}.")

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils import disable_progress_bars
 from transformers import GenerationConfig
 
 from trunktune.artifacts import MANIFEST
@@ -54,9 +55,10 @@ def copy_base_files(base: StoredBase, folder: Path) -> None:
     source = Path(base.id)
     if not source.is_absolute():
         try:
-            download = snapshot_download(
-                base.id, revision=base.revision, allow_patterns=list(BASE_FILE_NAMES)
-            )
+            with disable_progress_bars():  # These files are small, and most models have none.
+                download = snapshot_download(
+                    base.id, revision=base.revision, allow_patterns=list(BASE_FILE_NAMES)
+                )
             source = Path(download)
         except OSError as error:
             logger.warning(

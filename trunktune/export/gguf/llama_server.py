@@ -15,7 +15,9 @@ import httpx2
 
 from trunktune.errors import UserError
 
-TIMEOUT_SECONDS = 600
+START_SECONDS = 600
+REPLY_SECONDS = 3600
+"""A portable build of llama.cpp can take seconds for each token, and slowness is no failure."""
 # This program's input ends when our process does, even by SIGKILL, when no code of ours can run.
 _WATCHDOG = "import os, sys; sys.stdin.read(); os.kill(int(sys.argv[1]), 9)"
 
@@ -32,12 +34,12 @@ def llama_server(file: Path, context: int) -> Iterator[httpx2.Client]:
     environment = {key: value for key, value in os.environ.items() if not key.startswith("LLAMA_")}
     watchdog = [sys.executable, "-I", "-S", "-c", _WATCHDOG]
     url = f"http://127.0.0.1:{port}"
-    deadline = time.monotonic() + TIMEOUT_SECONDS
+    deadline = time.monotonic() + START_SECONDS
     with (
         tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log,
         _running(command, env=environment, stdout=log, stderr=log) as server,
         _running([*watchdog, str(server.pid)], stdin=subprocess.PIPE, start_new_session=True),
-        httpx2.Client(base_url=url, trust_env=False, timeout=TIMEOUT_SECONDS) as client,
+        httpx2.Client(base_url=url, trust_env=False, timeout=REPLY_SECONDS) as client,
     ):
         while not _is_ready(client):
             if server.poll() is not None or time.monotonic() > deadline:

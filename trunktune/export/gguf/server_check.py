@@ -22,6 +22,7 @@ from trunktune.export.gguf.writing import GGUF_FILE, GgufWriter
 from trunktune.export.probes import Probe, find_probes
 from trunktune.export.served_template import ServingRules
 from trunktune.prompts.reply_parser import ReplyParser
+from trunktune.runtime.progress import progress
 from trunktune.tree.logprobs import token_logprobs
 from trunktune.tree.merge import Example, TokenTree, shared_length
 
@@ -63,12 +64,16 @@ def compare_served(
     card_settings = request_settings(model)
     parser = model.prompter.encoder.parser
     try:
-        with llama_server(folder / GGUF_FILE, writer.context) as client:
+        with (
+            llama_server(folder / GGUF_FILE, writer.context) as client,
+            progress("Checking under llama-server", len(probes)) as advance,
+        ):
             served = []
             for probe, (reply, ids) in zip(probes, expected, strict=True):
                 max_tokens = len(ids) if reply.ending == "token_limit" else limit
                 settings = card_settings | {"max_tokens": max_tokens}
                 served.append(_ask(client, probe, settings, writer.rules, parser))
+                advance()
     except (UserError, httpx2.HTTPError) as error:
         return ServedAgreement(len(probes), failure=str(error))
 

@@ -12,6 +12,7 @@ from gguf import GGMLQuantizationType as TensorType
 from trunktune.errors import UserError
 from trunktune.export.gguf.architecture import Architecture, UnsupportedModelError
 from trunktune.export.gguf.stored_weights import StoredWeight, list_weights
+from trunktune.runtime.progress import progress
 
 ROWS_PER_CHUNK = 2048
 # llama.cpp convolves only in f32, and a rounded router would choose other experts.
@@ -34,8 +35,10 @@ def write_tensors(
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     tensors = _converted(folder, architecture, StoredWeight.read)
-    for (key, _, tensor), gguf_type in zip(tensors, types, strict=True):
-        writer.write_tensor_data(_quantize(key, tensor, gguf_type))
+    with progress("Writing the GGUF file", len(types)) as advance:
+        for (key, _, tensor), gguf_type in zip(tensors, types, strict=True):
+            writer.write_tensor_data(_quantize(key, tensor, gguf_type))
+            advance()
 
 
 def _converted(
