@@ -1,9 +1,10 @@
 PYTHON ?= python3
+DEVICE ?= cuda
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 RUNNABLE := .venv/.runnable
 
-.PHONY: install run test quick lint dashboard bench
+.PHONY: install run test test-gpu quick lint dashboard bench
 
 install: $(INSTALLED)
 
@@ -23,6 +24,10 @@ run: $(RUNNABLE)
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# This installs nothing, so that it works without a network, and on a machine that has no .venv.
+test-gpu:
+	HF_HUB_OFFLINE=1 $(or $(wildcard $(BIN)/python),$(PYTHON)) -m pytest tests/gpu --device $(DEVICE) -ra
 
 # The tests that need no ZenML, server or browser, except the longest.
 quick: install

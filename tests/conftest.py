@@ -1,14 +1,14 @@
-"""Settings and fixtures for all the tests, and the automatic `slow` marker."""
+"""Settings and fixtures for all the tests, and the automatic markers `slow` and `gpu`."""
 
 import gc
 import inspect
 import os
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import settings
 
 from trunktune.runtime.process import quiet_libraries
 
@@ -28,6 +28,7 @@ SLOW_HELPERS = {
     "zenml_server",
 }
 LONGEST_FILES = ("test_remote.py", "test_releases.py")
+GPU_TESTS = Path(__file__).parent / "gpu"
 
 # Each test gets its own XDG_CACHE_HOME, and these libraries' caches must not follow it there.
 _user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -37,9 +38,33 @@ os.environ.setdefault("MPLCONFIGDIR", str(_user_cache / "matplotlib"))
 
 gc.set_threshold(200_000)  # As in the command: the libraries make millions of lasting objects.
 quiet_libraries()
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
-settings.load_profile("seeded")
 torch.set_num_threads(1)
+if find_spec("hypothesis"):  # A bare GPU machine lacks it.
+    from hypothesis import settings
+
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, database=None, max_examples=60
+    )
+    settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        choices=["cuda", "cpu"],
+        help="Run the tests in tests/gpu, and no others, on this device.",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("device") != "cuda":
+        # CUDA reads this when it is first used, here and in every process that a test starts.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    elif not torch.cuda.is_available():
+        raise pytest.UsageError(
+            f"The GPU tests need a GPU, and torch {torch.__version__} finds none. To try the tests "
+            "themselves on a CPU, run `make test-gpu DEVICE=cpu`."
+        )
 
 
 @pytest.fixture(scope="session")
@@ -67,8 +92,14 @@ def separate_response_cache(tmp_path, monkeypatch):
 
 
 @pytest.hookimpl(tryfirst=True)  # The markers must be there before `-m` selects by them.
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    runs_gpu_tests = config.getoption("device") is not None
+    if runs_gpu_tests:
+        items[:] = [item for item in items if GPU_TESTS in item.path.parents]
     for item in items:
+        if GPU_TESTS in item.path.parents:
+            item.add_marker(pytest.mark.gpu)
+            item.add_marker(pytest.mark.skipif(not runs_gpu_tests, reason="Run `make test-gpu`."))
         if any(map(uses_slow_helper, functions_of(item))):
             item.add_marker(pytest.mark.slow)
     # The longest tests start first, or they would end alone while the other core idles.
