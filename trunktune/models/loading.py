@@ -23,6 +23,7 @@ from trunktune.models.stored import TunedModel, is_adapter, with_weights
 from trunktune.models.strict_loading import load_complete
 from trunktune.runtime.private.bitsandbytes_internals import forbid_repacking, set_compute_dtype
 from trunktune.runtime.process import keep_freed_memory, release_freed_memory
+from trunktune.tree.cuda_graph import is_capturing
 from trunktune.tree.probe import enable_trees
 
 
@@ -127,7 +128,9 @@ def quantization_settings(quantization: str, precision: str) -> dict[str, Any]:
 
 def _check_token_ids(vocabulary_size: int, _module: Any, inputs: tuple[torch.Tensor, ...]) -> None:
     """Refuse an id that has no embedding. A tokenizer may have more tokens than its model."""
-    if inputs and (highest := int(inputs[0].max())) >= vocabulary_size:
+    if not inputs or is_capturing(inputs[0]):  # A graph reads only tokens that the model wrote.
+        return
+    if (highest := int(inputs[0].max())) >= vocabulary_size:
         raise UserError(
             f"A prompt holds the token with the id {highest}, but the model's embeddings end at "
             f"{vocabulary_size - 1}. That token was added to the tokenizer alone, so remove it "

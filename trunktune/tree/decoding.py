@@ -19,6 +19,7 @@ class Decoding:
     """The settings of generation. A temperature of 0 is greedy.
 
     `cache_tokens` bounds the keys, values and states held at once, and `pass_tokens` one pass.
+    The static decoder waits for the GPU, to see which rows have ended, every `tokens_per_wait`.
     """
 
     stop_ids: Collection[int]
@@ -26,6 +27,7 @@ class Decoding:
     temperature: float = 0.0
     cache_tokens: int = 32_768
     pass_tokens: int = 32_768
+    tokens_per_wait: int = 8
 
 
 class Guide(Protocol):
@@ -53,11 +55,22 @@ def extend_answers(
     rows: list[Row], logits: Tensor, decoding: Decoding, advance: Callable[[float], None]
 ) -> list[bool]:
     """Add a token to each row's answer, and return for each row whether it is finished."""
+    if guides := [row.guide for row in rows if row.guide]:
+        chosen = _choose_guided_tokens(logits, guides)
+    else:
+        chosen = choose_tokens(logits, decoding.temperature).tolist()
+    return append_tokens(rows, chosen, decoding, advance)
+
+
+def append_tokens(
+    rows: list[Row], chosen: list[list[int]], decoding: Decoding, advance: Callable[[float], None]
+) -> list[bool]:
+    """Add the tokens of one step to the answers, and return for each row whether it is finished."""
     steps_done = len(rows[0].answer)
-    _append_next_tokens(rows, logits, decoding.temperature)
     finished = []
     progress = []
-    for row in rows:
+    for row, tokens in zip(rows, chosen, strict=True):
+        row.answer += tokens
         has_ended = row.answer[-1] in decoding.stop_ids or len(row.answer) >= row.max_new_tokens
         finished.append(has_ended)
         # A row that ends early also counts the steps that it no longer needs.
@@ -67,17 +80,12 @@ def extend_answers(
     return finished
 
 
-def _append_next_tokens(rows: list[Row], logits: Tensor, temperature: float) -> None:
-    guides = [row.guide for row in rows if row.guide]
-    if guides:
-        chosen = _choose_guided_tokens(logits, guides)
-    elif temperature == 0:
+def choose_tokens(logits: Tensor, temperature: float) -> Tensor:
+    """Return a column with each row's next token, without waiting for the device."""
+    if temperature == 0:
         # In 16 bits, `argmax` takes three times as long as `max`.
-        chosen = logits.max(-1, keepdim=True).indices.tolist()
-    else:
-        chosen = torch.multinomial((logits.float() / temperature).softmax(-1), 1).tolist()
-    for row, tokens in zip(rows, chosen, strict=True):
-        row.answer += tokens
+        return logits.max(-1, keepdim=True).indices
+    return torch.multinomial((logits.float() / temperature).softmax(-1), 1)
 
 
 def _choose_guided_tokens(logits: Tensor, guides: Sequence[Guide]) -> list[list[int]]:

@@ -1,24 +1,27 @@
 """Generate answers in batches, reading shared prefixes once and removing finished rows."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
-import numpy as np
 import torch
-from torch import Tensor
 from transformers import PreTrainedModel
 
 from trunktune.tree.attention import uses_tree_attention
 from trunktune.tree.cache_size import state_tokens
 from trunktune.tree.decoding import MAX_BATCH_ROWS, Decoding, Guide, Row, extend_answers
-from trunktune.tree.kv_cache import SharedPrefixCache
-from trunktune.tree.logprobs import layout_for, node_logits
-from trunktune.tree.merge import Example, Ids, TokenTree, shared_length
-from trunktune.tree.padded_generation import (
-    decode_padded,
-    padded_batches,
-    rotation_depends_on_length,
+from trunktune.tree.kv_cache import (
+    SharedPrefixCache,
+    read_next_tokens,
+    read_prompts,
+    tree_of_prompts,
 )
-from trunktune.tree.segments import SegmentLayout
+from trunktune.tree.merge import Ids, shared_length
+from trunktune.tree.padded_generation import decode_padded, padded_batches
+from trunktune.tree.rounding import SIZE_MULTIPLE
+from trunktune.tree.static_decoder import decodes_statically, static_decoder_for
+
+ROWS_SHARE = 0.875
+"""The share of a static cache that a batch's rows may fill."""
 
 
 @torch.no_grad()
@@ -44,8 +47,12 @@ def generate(
         if len(prompt) > 0 and max_new_tokens > 0:
             answerable.append(index)
     decode = _decode_together if uses_tree_attention(model) else decode_padded
-    for batch in batches_for(model, prompts, answerable, decoding):
-        decode(model, [rows[index] for index in batch], decoding, advance or (lambda _: None))
+    advance = advance or (lambda _: None)
+    with static_decoder_for(model, decoding) as static:
+        for indices in batches_for(model, prompts, answerable, decoding):
+            batch = [rows[index] for index in indices]
+            if not (static and static.try_to_decode(model, batch, decoding, advance)):
+                decode(model, batch, decoding, advance)
     return [row.answer for row in rows]
 
 
@@ -57,6 +64,10 @@ def batches_for(
     model: PreTrainedModel, prompts: Sequence[Ids], indices: list[int], decoding: Decoding
 ) -> Iterator[list[int]]:
     """Group the indices of the prompts that this model answers together."""
+    if decodes_statically(model):
+        # A static cache is allocated whole, so leave room for the prefix and for rounding up.
+        for_rows = replace(decoding, cache_tokens=int(ROWS_SHARE * decoding.cache_tokens))
+        return batch_by_length(prompts, indices, for_rows, SIZE_MULTIPLE)
     if uses_tree_attention(model):
         return batch_by_length(prompts, indices, decoding, state_tokens(model))
     return padded_batches(model, prompts, indices, decoding)
@@ -67,7 +78,7 @@ def batch_by_length(
 ) -> Iterator[list[int]]:
     """Group the indices of prompts of similar length, so that little of the cache is padding.
 
-    `row_tokens` is what a row's recurrent states take of the cache, as `state_tokens` gives it.
+    `row_tokens` is what else a row takes of the cache, such as its recurrent states.
     """
     batch: list[int] = []
     prefix_length = 0
@@ -89,10 +100,8 @@ def batch_by_length(
 def _decode_together(
     model: PreTrainedModel, rows: list[Row], decoding: Decoding, advance: Callable[[float], None]
 ) -> None:
-    # A stand-in target after each prompt makes the tree ask for the logits there.
-    tree = TokenTree.merge([Example.of(row.prompt, [0]) for row in rows])
-    cache = SharedPrefixCache(tree, model.device)
-    logits = _read_prompts(model, tree, cache, decoding.pass_tokens)
+    cache = SharedPrefixCache(tree_of_prompts([row.prompt for row in rows]), model.device)
+    logits = read_prompts(model, cache, decoding.pass_tokens)
     while True:
         finished = extend_answers(rows, logits, decoding, advance)
         if all(finished):
@@ -100,29 +109,5 @@ def _decode_together(
         if any(finished):
             order = cache.remove_rows(torch.tensor(finished, device=model.device))
             rows = [rows[index] for index in order.tolist()]
-        logits = model(
-            input_ids=torch.tensor([row.answer[-1:] for row in rows], device=model.device),
-            position_ids=cache.add_slot(),
-            use_cache=False,
-            tree_layout=cache,
-        ).logits[:, -1]
-
-
-def _read_prompts(
-    model: PreTrainedModel, tree: TokenTree, cache: SharedPrefixCache, pass_tokens: int
-) -> Tensor:
-    """Fill the cache, in passes of at most `pass_tokens`; return the logits after each prompt."""
-    if len(tree.tokens) <= pass_tokens or rotation_depends_on_length(model):
-        cache.start_part(layout_for(tree, model.device))
-        return node_logits(model, tree, tree.target_nodes, cache)
-
-    last_nodes, node_of_prompt = np.unique(tree.target_nodes, return_inverse=True)
-    part_size = max(pass_tokens, 1)
-    logits = []
-    for start in range(0, len(tree.tokens), part_size):
-        part = slice(start, start + part_size)
-        nodes = last_nodes[(part.start <= last_nodes) & (last_nodes < part.stop)] - start
-        cache.start_part(SegmentLayout(tree, model.device, part), part)
-        # Ask for one spare node, because not every output head takes an empty input.
-        logits.append(node_logits(model, tree, np.append(nodes, 0), cache, part)[:-1])
-    return torch.cat(logits)[torch.from_numpy(node_of_prompt)]
+        tokens = torch.tensor([row.answer[-1:] for row in rows], device=model.device)
+        logits = read_next_tokens(model, cache, tokens)

@@ -15,6 +15,7 @@ from trunktune.models.memory_budget import Memory
 from trunktune.tree.attention import uses_tree_attention
 from trunktune.tree.generation import Decoding, batches_for, generate
 from trunktune.tree.merge import Ids, count_nodes_of_rows
+from trunktune.tree.static_decoder import decodes_statically
 
 SAMPLE_PROMPTS = 8
 SAMPLE_TOKENS = 48
@@ -66,7 +67,10 @@ class AnswerTimer:
     def unmeasured_bytes(self, shots: int) -> int:
         """Estimate what whole answers, and a rival's examples, add to the key-value cache."""
         shot_tokens = shots * sum(map(len, self.scored_ids)) / max(len(self.scored_ids), 1)
-        tokens = int(self.max_rows * (self.base_lengths.mean() + shot_tokens))
+        answer_tokens = self.base_lengths.mean()
+        if decodes_statically(self.base.network):  # Its cache is allocated whole.
+            answer_tokens = self.decoding.max_new_tokens
+        tokens = int(self.max_rows * (answer_tokens + shot_tokens))
         return min(tokens, self.decoding.cache_tokens) * self.bytes_per_token
 
     def seconds_to_generate(self, lengths: np.ndarray, prompts: Sequence[Ids]) -> float:
@@ -125,11 +129,13 @@ class AnswerTimer:
             stop_ids=[no_such_id],
             max_new_tokens=STEPS_TO_TIME,
             cache_tokens=UNLIMITED,
+            tokens_per_wait=1,
         )
         self._batches(prompts)  # Grouping may first probe the model, which must not be timed.
-        times = [time.perf_counter()]
-        with network.register_forward_hook(lambda *_: times.append(time.perf_counter())):
+        if decodes_statically(network):  # Nor must capturing its step.
             generate(network, prompts, decoding)
+        times = [time.perf_counter()]
+        generate(network, prompts, decoding, lambda _: times.append(time.perf_counter()))
         return times[-STEPS_TO_TIME] - times[0], float(np.median(np.diff(times[-STEPS_TO_TIME:])))
 
 
