@@ -1,5 +1,6 @@
 """Measure how preparation grows with the data: `python -m benchmarks.preparation`."""
 
+import argparse
 import csv
 import json
 from collections.abc import Iterable, Iterator
@@ -41,16 +42,21 @@ def _measure_inspect(title: str, config: str, source: Path) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, help="measure only this number of ViGGO rows")
+    only_rows = parser.parse_args().rows
     with (DATA / "viggo" / "train.csv").open(encoding="utf-8-sig") as file:
         header, *viggo = csv.reader(file)
 
-    for count in (50_000, 500_000):
+    for count in [only_rows] if only_rows else [50_000, 500_000]:
         # The number makes each row a new one, so that the cache of whole texts does not help.
         rows = (
             (meaning, f"{sentence} ({number})")
             for number, (meaning, sentence) in _repeat_numbered(viggo, count)
         )
         _measure_inspect(f"{count:,} ViGGO rows", "finetune.yaml", _write_csv(header, rows))
+    if only_rows:
+        return
 
     # Ids start at 1, so each round's parent is its number, and the first round has none.
     rounds = (

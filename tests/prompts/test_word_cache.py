@@ -28,12 +28,13 @@ def tokenizer_and_cache():
     return backend(), WordCache(backend())
 
 
-@given(TEXTS)
-def test_the_ids_are_the_tokenizers(text):
+@given(TEXTS, st.sampled_from([1, 4, 100]))
+def test_the_ids_are_the_tokenizers(text, passage_length):
     tokenizer, words = tokenizer_and_cache()
     expected = tokenizer.encode(text, add_special_tokens=False).ids
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(word_cache, "MAX_CACHED_WORDS", 8)
+        patch.setattr(word_cache, "PASSAGE_LENGTH", passage_length)
         for _ in range(2):
             assert np.frombuffer(words.encode(text), np.int32).tolist() == expected
 

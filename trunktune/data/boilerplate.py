@@ -48,20 +48,27 @@ class BoilerplateFinder:
 
     def add(self, conversation: Conversation) -> None:
         prompt = conversation.first_user_message
-        if prompt is None:
-            return
-        text = prompt.content
+        if prompt is not None:
+            text = prompt.content
+            self._narrow(text[:MAX_CHARACTERS], text[-MAX_CHARACTERS:], conversation.system_text)
+
+    def merge(self, other: "BoilerplateFinder") -> None:
+        """Add all the conversations that another finder has seen."""
+        if other._has_seen_prompt:
+            self._narrow(other._opening, other._closing, other._system)
+
+    def _narrow(self, opening: str, closing: str, system: str | None) -> None:
         if not self._has_seen_prompt:
             self._has_seen_prompt = True
-            self._opening = text[:MAX_CHARACTERS]
-            self._closing = text[-MAX_CHARACTERS:]
-            self._system = conversation.system_text
+            self._opening = opening
+            self._closing = closing
+            self._system = system
             return
-        if not text.startswith(self._opening):
-            self._opening = _common_prefix([self._opening, text])
-        if not text.endswith(self._closing):
-            self._closing = _common_prefix([self._closing[::-1], text[::-1]])[::-1]
-        if conversation.system_text != self._system:
+        if not opening.startswith(self._opening):
+            self._opening = _common_prefix([self._opening, opening])
+        if not closing.endswith(self._closing):
+            self._closing = _common_prefix([self._closing[::-1], closing[::-1]])[::-1]
+        if system != self._system:
             self._system = None
 
     def result(self) -> PromptBoilerplate:

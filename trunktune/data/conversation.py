@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -114,17 +114,23 @@ class Conversation:
             parent = self.messages[parent].parent
         return ancestors[::-1]
 
-    def prompt_hashes(self, identity: Identity = "prompt") -> list[str]:
+    def prompt_hashes(
+        self, identity: Identity = "prompt", rewrite: Callable[[Message], Message] | None = None
+    ) -> list[str]:
         """Return, for each message, a hash of the chat before it that ignores case and spacing.
 
-        Raw text has no prompt, so its hash covers the text itself.
+        Raw text has no prompt, so its hash covers the text itself. With `rewrite`, each message is
+        hashed as that function returns it.
         """
+        parents = {message.parent for message in self.messages}
         prompt_hashes: list[str] = []
         hashes_after: list[str] = []
-        for message in self.messages:
-            before = "" if message.parent is None else hashes_after[message.parent]
+        for index, message in enumerate(self.messages):
+            before = after = "" if message.parent is None else hashes_after[message.parent]
             is_ignored = message.role == "system" and identity == "prompt"
-            after = before if is_ignored else text_hash(before + _identifying_text(message))
+            if message.role == "text" or (index in parents and not is_ignored):
+                text = _identifying_text(rewrite(message) if rewrite else message)
+                after = text_hash(before + text)
             prompt_hashes.append(after if message.role == "text" else before)
             hashes_after.append(after)
         return prompt_hashes

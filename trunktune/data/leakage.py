@@ -31,11 +31,11 @@ def hashes_to_remember(conversation: Conversation, identity: Identity) -> list[s
 
 def hashes_without_punctuation(conversation: Conversation, identity: Identity) -> list[str]:
     """Return prompt hashes that ignore the punctuation around each message, or each cell."""
-    messages = [
-        replace(message, cells=" ".join(map(_without_outer_punctuation, _own_texts(message))))
-        for message in conversation.messages
-    ]
-    return replace(conversation, messages=messages).prompt_hashes(identity)
+    return conversation.prompt_hashes(identity, rewrite=_without_punctuation)
+
+
+def _without_punctuation(message: Message) -> Message:
+    return replace(message, cells=" ".join(map(_without_outer_punctuation, _own_texts(message))))
 
 
 def _own_texts(message: Message) -> list[str]:

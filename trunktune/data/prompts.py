@@ -1,7 +1,9 @@
 """Turn stored records into conversations, filling the config's patterns with a table's cells."""
 
+import json
 from collections.abc import Iterator
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -13,6 +15,7 @@ from trunktune.data.conversation import Conversation
 from trunktune.data.reader import Reader
 from trunktune.data.records import Records
 from trunktune.runtime.local_files import json_line, scratch_folder
+from trunktune.runtime.parallel import Chunk, map_chunks
 
 
 class PromptsManifest(Stored):
@@ -64,26 +67,21 @@ def build_prompts(records: Records, patterns: PatternConfig, leaves_only: bool =
     With `leaves_only`, an answer in a chained table is final only if no round follows it.
     """
     manifest = records.manifest
-
-    @cache
-    def reader_for(format_name: str, columns: tuple[tuple[str, str], ...]) -> Reader:
-        return Reader(format_name, dict(columns), patterns, manifest.needs_answers)
-
     folder = scratch_folder()
     finder = BoilerplateFinder()
-    main_columns = {}
+    main_columns: dict[str, str] = {}
     main_train_count = manifest.records["train"] - manifest.mixed_in.get("train", 0)
     for split in SPLITS:
-        with (folder / f"{split}.jsonl").open("wb") as file:
-            for index, record in enumerate(records.lines(split)):
-                reader = reader_for(record["format"], tuple(record["columns"].items()))
-                conversation = _read_stored_record(record, reader)
-                if leaves_only and reader.links:
-                    _keep_only_leaves_final(conversation)
-                if split == "train" and index < main_train_count:
-                    finder.add(conversation)
-                    main_columns = record["columns"]
-                file.write(json_line(conversation.to_json()))
+        main_count = main_train_count if split == "train" else 0
+        task = partial(_read_chunk, patterns, manifest.needs_answers, leaves_only, main_count)
+        with (
+            (folder / f"{split}.jsonl").open("wb") as file,
+            map_chunks(task, records.path / f"{split}.jsonl") as parts,
+        ):
+            for part in parts:
+                file.writelines(part.lines)
+                finder.merge(part.finder)
+                main_columns = part.main_columns or main_columns
     return Prompts.seal(
         folder,
         PromptsManifest(
@@ -100,6 +98,38 @@ def build_prompts(records: Records, patterns: PatternConfig, leaves_only: bool =
             max_bad_fraction=manifest.max_bad_fraction,
         ),
     )
+
+
+@dataclass
+class _ReadChunk:
+    """Conversations as they are stored, and what those of the main source have in common."""
+
+    lines: list[bytes] = field(default_factory=list)
+    finder: BoilerplateFinder = field(default_factory=BoilerplateFinder)
+    main_columns: dict[str, str] = field(default_factory=dict)
+
+
+def _read_chunk(
+    patterns: PatternConfig, needs_answers: bool, leaves_only: bool, main_count: int, chunk: Chunk
+) -> _ReadChunk:
+    """Read some records of a file whose first `main_count` are the main source's training data."""
+
+    @cache
+    def reader_for(format_name: str, columns: tuple[tuple[str, str], ...]) -> Reader:
+        return Reader(format_name, dict(columns), patterns, needs_answers)
+
+    part = _ReadChunk()
+    for index, line in chunk:
+        record = json.loads(line)
+        reader = reader_for(record["format"], tuple(record["columns"].items()))
+        conversation = _read_stored_record(record, reader)
+        if leaves_only and reader.links:
+            _keep_only_leaves_final(conversation)
+        if index < main_count:
+            part.finder.add(conversation)
+            part.main_columns = record["columns"]
+        part.lines.append(json_line(conversation.to_json()))
+    return part
 
 
 def _read_stored_record(record: dict[str, Any], reader: Reader) -> Conversation:

@@ -56,6 +56,10 @@ class Encoder:
         else:
             self.writer = AnswerWriter(self.renderer, TYPED_MARKERS, closes_reasoning=False)
 
+    def __reduce__(self) -> tuple[type["Encoder"], tuple[PromptFormat]]:
+        """Let a worker process build its own encoder, as compiled templates cannot be sent."""
+        return Encoder, (self.format,)
+
     @cached_property
     def answer_prefix(self) -> str:
         """The text that is trained between a prompt and an answer that has no reasoning."""

@@ -5,12 +5,15 @@ On tables of short texts, this saves over a quarter of the time from file to tok
 
 import re
 from array import array
+from functools import lru_cache
 from itertools import pairwise, product
 
 from tokenizers import Tokenizer
 
 MAX_CACHED_WORDS = 100_000
 MAX_CACHED_WORD_LENGTH = 64
+PASSAGE_LENGTH = 100
+"""Texts are cut into passages of at least this many characters, which are cached too."""
 _SPACE_BETWEEN_WORDS = re.compile(r" (?<=[!-~] )(?=[!-~])")
 _VISIBLE_ASCII = [chr(code) for code in range(ord("!"), ord("~") + 1)]
 
@@ -43,12 +46,28 @@ class WordCache:
         # A word has other ids after a space than at the start of a text.
         self._first_words: dict[str, bytes] = {}
         self._later_words: dict[str, bytes] = {}
+        self._encode_passage_cached = lru_cache(maxsize=1024)(self._encode_passage)
 
     def encode(self, text: str) -> bytes:
         """Return the text's ids, as the bytes of an int32 array."""
-        first, *rest = _SPACE_BETWEEN_WORDS.split(text)
-        first_ids = self._encode_words([first], self._first_words, prefix="")
-        return first_ids + self._encode_words(rest, self._later_words, prefix=" ")
+        # Texts that open alike, as with a system prompt, are cut into the same first passages.
+        ids = []
+        start = 0
+        while space := _SPACE_BETWEEN_WORDS.search(text, start + PASSAGE_LENGTH):
+            passage = text[start : space.start()]
+            is_short = len(passage) < 2 * PASSAGE_LENGTH
+            encode = self._encode_passage_cached if is_short else self._encode_passage
+            ids.append(encode(passage, start > 0))
+            start = space.end()
+        ids.append(self._encode_passage(text[start:], start > 0))
+        return b"".join(ids)
+
+    def _encode_passage(self, passage: str, follows_space: bool) -> bytes:
+        words = _SPACE_BETWEEN_WORDS.split(passage)
+        if follows_space:
+            return self._encode_words(words, self._later_words, prefix=" ")
+        first_ids = self._encode_words(words[:1], self._first_words, prefix="")
+        return first_ids + self._encode_words(words[1:], self._later_words, prefix=" ")
 
     def _encode_words(self, words: list[str], cache: dict[str, bytes], prefix: str) -> bytes:
         try:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import joblib
 import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -18,6 +17,9 @@ _MEMORY_NAMES = [
 
 def usable_cores() -> int:
     """Return the number of cores, allowing for CPU affinity and a container's quota."""
+    # A cached run imports this module, and must not wait for joblib.
+    import joblib  # noqa: PLC0415
+
     return joblib.cpu_count()
 
 

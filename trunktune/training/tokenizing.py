@@ -1,12 +1,13 @@
 """Tokenize every split, and gather the counts and samples that `inspect` shows."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
@@ -32,6 +33,7 @@ from trunktune.prompts.tokens import (
 )
 from trunktune.prompts.turns import DROP_REASONS, Dropped, Turn
 from trunktune.runtime.local_files import json_line, scratch_folder
+from trunktune.runtime.parallel import Chunk, map_chunks
 from trunktune.runtime.progress import progress
 from trunktune.training.hyperparameters import BatchSchedule
 from trunktune.tree.merge import Example, count_nodes_of_rows
@@ -43,11 +45,8 @@ MAX_LOST_FRACTION = 0.05
 
 @dataclass
 class _SplitTally:
-    """Counts what happens to the records and turns of one split as it is tokenized."""
+    """Counts what happens to the records and turns of a split, or of a part of one."""
 
-    identity: Identity
-    seen_file: BinaryIO | None
-    """The hashes of the prompts that are trained on go here. Only the training split has one."""
     keeps_only_openings: bool
     """Under `prompt.truncate: right`, a long chat is meant to lose its later turns."""
     records: int = 0
@@ -75,7 +74,6 @@ class _SplitTally:
         self.records += 1
         self.with_rejected += any(message.rejected for message in conversation.messages)
         self.answer_indices = []
-        prompt_hashes = hashes_to_remember(conversation, self.identity) if self.seen_file else []
         has_turns = False
         for turn in turns:
             has_turns = True
@@ -90,12 +88,25 @@ class _SplitTally:
             self.longest_answer = max(self.longest_answer, len(turn.target))
             self.lost_system += turn.loses_system
             self.answer_indices.append(turn.index)
-            if self.seen_file:
-                for prompt_hash in sorted(prompt_hashes[turn.index]):
-                    self.seen_file.write(f"{prompt_hash}\n".encode())
             yield turn
         if not has_turns:
             self._count_dropped("zero_weight", conversation.origin)
+
+    def add(self, later: "_SplitTally") -> None:
+        """Add the counts of the records that follow those which are counted here."""
+        self.records += later.records
+        self.with_rejected += later.with_rejected
+        self.rejected_turns += later.rejected_turns
+        self.turns += later.turns
+        self.trained_tokens += later.trained_tokens
+        self.truncated += later.truncated
+        self.longest_answer = max(self.longest_answer, later.longest_answer)
+        self.lost_system += later.lost_system
+        self.escaped += later.escaped
+        self.dropped.update(later.dropped)
+        for reason, origin in later.first_dropped.items():
+            self.first_dropped.setdefault(reason, origin)
+        self.too_long_lengths += later.too_long_lengths
 
     @property
     def answers(self) -> int:
@@ -170,18 +181,11 @@ def tokenize(
         store_calibration_questions(prompts, folder)
 
     tallies = {}
-    with (folder / SEEN_PROMPTS_FILE).open("wb") as seen_file:
-        for split in SPLITS:
-            tally = _SplitTally(
-                prompts.manifest.identity,
-                seen_file if split == "train" else None,
-                keeps_only_openings=encoder.config.truncate == "right",
-            )
-            kept_out = suite_hashes if split == "train" else set()
-            _write_split(prompts, encoder, objective, kept_out, folder / split, tally)
-            if split == "train" and not TokenizedRecords(folder / split):
-                raise UserError(_explain_empty_training_split(tally, encoder.config.max_length))
-            tallies[split] = tally
+    for split in SPLITS:
+        tally = _write_split(prompts, encoder, objective, suite_hashes, folder / split)
+        if split == "train" and not TokenizedRecords(folder / split):
+            raise UserError(_explain_empty_training_split(tally, encoder.config.max_length))
+        tallies[split] = tally
 
     training = tallies["train"]
     if training.with_rejected and not training.rejected_turns:
@@ -218,42 +222,86 @@ def tokenize(
 
 
 def _write_split(
-    prompts: Prompts,
-    encoder: Encoder,
-    objective: Objective,
-    suite_hashes: Set[str],
-    stem: Path,
-    tally: _SplitTally,
-) -> None:
-    """Write the files of the split that `stem` is named after, and fill in its tally."""
+    prompts: Prompts, encoder: Encoder, objective: Objective, suite_hashes: Set[str], stem: Path
+) -> _SplitTally:
+    """Write the files of the split that `stem` is named after, and return its tally."""
     split = stem.name
-    example_starts = [0]
-    record_starts = [0]
+    is_trained = split == "train"
+    kept_out = suite_hashes if is_trained else set()
+    task = partial(_tokenize_chunk, prompts, encoder, objective, kept_out, is_trained)
+    tally = _SplitTally(keeps_only_openings=encoder.config.truncate == "right")
+    example_lengths = []
+    record_sizes = []
     with (
         stem.with_suffix(".ids").open("wb") as ids_file,
         stem.with_suffix(".trained").open("wb") as mask_file,
         stem.with_suffix(QUESTIONS_SUFFIX).open("wb") as questions_file,
+        stem.with_name(SEEN_PROMPTS_FILE).open("ab") as seen_file,
         progress(f"Tokenizing {split}", prompts.manifest.records[split]) as advance,
+        map_chunks(task, prompts.path / f"{split}.jsonl") as parts,
     ):
-        for conversation in prompts.conversations(split):
-            tally.escaped += any(
-                encoder.vocabulary.escapes_control_token(message.content, message.trusted)
-                for message in conversation.messages
-            )
-            turns = training_turns(conversation, prompts, encoder, objective, suite_hashes)
-            examples = join_turns(tally.count_and_filter(turns, conversation))
-            for example in examples:
-                ids_file.write(example.ids.astype("<i4").tobytes())
-                mask_file.write(example.trained.tobytes())
-                example_starts.append(example_starts[-1] + len(example.ids))
-                tally.trained_tokens += int(np.count_nonzero(example.trained))
-            if examples:
-                record_starts.append(len(example_starts) - 1)
-                if not objective.needs_answers:
-                    questions_file.write(json_line([conversation.to_json(), tally.answer_indices]))
-            advance()
-    np.array(example_starts, "<i8").tofile(stem.with_suffix(".example_starts"))
-    np.array(record_starts, "<i8").tofile(stem.with_suffix(".record_starts"))
+        for part in parts:
+            ids_file.write(part.ids)
+            mask_file.write(part.trained)
+            questions_file.write(part.questions)
+            seen_file.write(part.seen_prompts)
+            example_lengths += part.example_lengths
+            record_sizes += part.record_sizes
+            tally.add(part.tally)
+            advance(part.tally.records)
+    np.cumsum([0, *example_lengths], dtype="<i8").tofile(stem.with_suffix(".example_starts"))
+    np.cumsum([0, *record_sizes], dtype="<i8").tofile(stem.with_suffix(".record_starts"))
+    return tally
+
+
+@dataclass
+class _TokenizedChunk:
+    """What some consecutive records add to the tally and to the files of their split."""
+
+    tally: _SplitTally
+    ids: bytearray = field(default_factory=bytearray)
+    trained: bytearray = field(default_factory=bytearray)
+    questions: bytearray = field(default_factory=bytearray)
+    seen_prompts: bytearray = field(default_factory=bytearray)
+    example_lengths: list[int] = field(default_factory=list)
+    record_sizes: list[int] = field(default_factory=list)
+    """The number of examples in each record that has any."""
+
+
+def _tokenize_chunk(
+    prompts: Prompts,
+    encoder: Encoder,
+    objective: Objective,
+    suite_hashes: Set[str],
+    is_trained: bool,
+    chunk: Chunk,
+) -> _TokenizedChunk:
+    tally = _SplitTally(keeps_only_openings=encoder.config.truncate == "right")
+    part = _TokenizedChunk(tally)
+    for _, line in chunk:
+        conversation = Conversation.from_json(json.loads(line))
+        tally.escaped += any(
+            encoder.vocabulary.escapes_control_token(message.content, message.trusted)
+            for message in conversation.messages
+        )
+        turns = training_turns(conversation, prompts, encoder, objective, suite_hashes)
+        examples = join_turns(tally.count_and_filter(turns, conversation))
+        if not examples:
+            continue
+        part.record_sizes.append(len(examples))
+        for example in examples:
+            part.ids += example.ids.astype("<i4").tobytes()
+            part.trained += example.trained.tobytes()
+            part.example_lengths.append(len(example.ids))
+        if not objective.needs_answers:
+            part.questions += json_line([conversation.to_json(), tally.answer_indices])
+        if is_trained:
+            prompt_hashes = hashes_to_remember(conversation, prompts.manifest.identity)
+            for index in tally.answer_indices:
+                for prompt_hash in sorted(prompt_hashes[index]):
+                    part.seen_prompts += f"{prompt_hash}\n".encode()
+    tally.trained_tokens = part.trained.count(1)
+    return part
 
 
 def _split_counts(

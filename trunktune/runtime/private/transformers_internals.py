@@ -11,7 +11,10 @@ def compile_template(source: str) -> Template:
     # A cached run imports this module, and must not wait for transformers.
     from transformers.utils.chat_template_utils import _compile_jinja_template  # noqa: PLC0415
 
-    return _compile_jinja_template(source)
+    template = _compile_jinja_template(source)
+    # Jinja copies the globals twice for each rendering, which is slow from its `ChainMap`.
+    template.globals = dict(template.globals)
+    return template
 
 
 def attention_implementation(config: Any) -> str:
