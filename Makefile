@@ -47,6 +47,7 @@ bench: install
 	$(BIN)/python -m benchmarks.hybrids
 	$(BIN)/python -m benchmarks.cached_run
 	$(BIN)/python -m benchmarks.preparation
+	$(BIN)/python -m benchmarks.busy
 	$(BIN)/python -m benchmarks.labels
 	$(BIN)/python -m benchmarks.long_inputs
 	$(BIN)/python -m benchmarks.plans

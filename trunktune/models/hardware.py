@@ -1,11 +1,13 @@
 """Choose the device, the dtype and the number of threads that suit this machine."""
 
 import os
+from functools import cache
 from typing import TYPE_CHECKING
 
 import torch
 
 from trunktune.errors import UserError
+from trunktune.runtime.contention import ThreadGovernor, can_read_cpu_use
 from trunktune.runtime.limits import usable_cores
 from trunktune.runtime.process import is_process_claimed
 
@@ -61,16 +63,54 @@ def device_or_cpu(device: "Device") -> "Device":
     return "cpu" if device == "cuda" and not torch.cuda.is_available() else device
 
 
+def has_user_set_threads() -> bool:
+    """Return whether the environment tells torch how many threads to run."""
+    return any(name in os.environ for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"))
+
+
+@cache
+def _threads_at_start() -> int:
+    """Return torch's number of threads from before `adapt_threads` could change it."""
+    return torch.get_num_threads()
+
+
 def usable_threads() -> int:
-    """Return how many threads torch should run, unless OMP_NUM_THREADS has decided that.
+    """Return how many threads torch should run, unless the user has decided that.
 
     torch counts the host's cores, and more threads than a container may run stall each other.
     """
-    threads = torch.get_num_threads()
-    return threads if "OMP_NUM_THREADS" in os.environ else min(threads, usable_cores())
+    threads = _threads_at_start() if is_process_claimed() else torch.get_num_threads()
+    return threads if has_user_set_threads() else min(threads, usable_cores())
 
 
 def limit_threads() -> None:
     """Lower torch's number of threads to what is usable, but never in a user's own process."""
     if is_process_claimed() and usable_threads() < torch.get_num_threads():
         torch.set_num_threads(usable_threads())
+
+
+def adapt_threads(model: torch.nn.Module) -> None:
+    """Make the model run on fewer threads for as long as other programs use some of the cores.
+
+    Nothing changes in a user's own process, or if the user has fixed the number.
+    """
+    if not is_process_claimed() or has_user_set_threads():
+        return
+    if usable_threads() == 1 or not can_read_cpu_use():
+        return
+    # A whole pass can take a minute, so the number is reconsidered before each layer.
+    for layers in model.modules():
+        if isinstance(layers, torch.nn.ModuleList):
+            for layer in layers:
+                layer.register_forward_pre_hook(_update_threads)
+
+
+@cache
+def _governor() -> ThreadGovernor:
+    return ThreadGovernor(usable_threads(), cores=len(os.sched_getaffinity(0)))
+
+
+def _update_threads(*_: object) -> None:
+    threads = _governor().threads()
+    if threads != torch.get_num_threads():
+        torch.set_num_threads(threads)

@@ -13,7 +13,12 @@ from trunktune.config import BaseModelConfig
 from trunktune.errors import UserError
 from trunktune.models.adapter_kinds import adapter_settings, rewrites_base
 from trunktune.models.adapters import is_quantized, load_adapter
-from trunktune.models.hardware import choose_device, limit_threads, runnable_precision
+from trunktune.models.hardware import (
+    adapt_threads,
+    choose_device,
+    limit_threads,
+    runnable_precision,
+)
 from trunktune.models.kernels.layers import fuse_layers
 from trunktune.models.kernels.products import speed_up_linear_layers
 from trunktune.models.merging import merge_adapter, unmergeable_reason
@@ -60,6 +65,7 @@ def load_base(
     set_compute_dtype(model, dtype)
     if choose_device(config.device).type == "cpu":
         limit_threads()
+        adapt_threads(model)
         speed_up_linear_layers(model)
         keep_freed_memory()
     return model
