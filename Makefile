@@ -26,8 +26,10 @@ test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # This installs nothing, so that it works without a network, and on a machine that has no .venv.
+# There, a file that lacks a library is an error, and the other files still run.
 test-gpu:
-	HF_HUB_OFFLINE=1 $(or $(wildcard $(BIN)/python),$(PYTHON)) -m pytest tests/gpu --device $(DEVICE) -ra
+	HF_HUB_OFFLINE=1 $(or $(wildcard $(BIN)/python),$(PYTHON)) -m pytest tests/gpu \
+		--device $(DEVICE) --continue-on-collection-errors -ra --durations 10
 
 # The tests that need no ZenML, server or browser, except the longest.
 quick: install

@@ -1,5 +1,7 @@
 """Build and run small trainings of each objective, without ZenML."""
 
+import shutil
+
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -10,6 +12,7 @@ from trunktune import Config, prepare
 from trunktune.export.card import Lineage
 from trunktune.flow.derived import training_rewards
 from trunktune.flow.train import finetune
+from trunktune.training.checkpoints import Watcher
 
 SGD = {"optim": "sgd", "lr_scheduler_type": "constant", "max_grad_norm": 0}
 NO_HELD_OUT = {"validation_fraction": 0, "test_fraction": 0}
@@ -31,6 +34,23 @@ def trained(config, watcher=None):
     config = data.config
     settings = config.base_model, config.training, config.seed, training_rewards(config)
     return finetune(data.tokens, data.tokenizer, *settings, data.start, watcher), data
+
+
+class InterruptingWatcher(Watcher):
+    """Copies the first checkpoint and interrupts the run. The next run resumes from the copy."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        self.checkpoint = None
+
+    def store_checkpoint(self, checkpoint):
+        if not self.checkpoint:
+            self.checkpoint = shutil.copytree(checkpoint, self.folder / checkpoint.name)
+            raise KeyboardInterrupt
+
+    def fetch_checkpoint(self, folder):
+        return self.checkpoint
 
 
 def weights_of(model):

@@ -1,7 +1,17 @@
 """Fixtures for the tests of what trunktune promises on a GPU. `make test-gpu` runs them."""
 
+import logging
+
 import pytest
 import torch
+
+from recorded_graphs import WatchedGraphs
+
+FALLBACK_LOGGERS = (
+    "trunktune.tree.flex",
+    "trunktune.tree.static_decoder",
+    "trunktune.training.static",
+)
 
 
 @pytest.fixture(scope="session")
@@ -17,3 +27,31 @@ def cuda(device):
     if device.type != "cuda":
         pytest.skip("This needs a real GPU.")
     return device
+
+
+@pytest.fixture
+def graphs(device, monkeypatch):
+    """Count the static decoder's graphs. On a CPU it runs too, and a replay is a plain call."""
+    return WatchedGraphs(monkeypatch, device.type)
+
+
+@pytest.fixture
+def no_fallback(caplog):
+    """A fast path that gives up still gives the right numbers, so only its warning can show it."""
+    yield
+    warnings = [
+        record for record in caplog.get_records("call") if record.levelno >= logging.WARNING
+    ]
+    assert not [record.message for record in warnings if record.name.startswith(FALLBACK_LOGGERS)]
+
+
+@pytest.fixture
+def ask_for_too_much(device):
+    """Return a function that runs out of memory. On a CPU, it only raises a GPU's error."""
+
+    def allocate(*_):
+        if device.type == "cpu":
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return torch.empty(2**48, device=device)
+
+    return allocate

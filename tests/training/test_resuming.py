@@ -1,30 +1,18 @@
 """An interrupted training resumes from its checkpoint."""
 
-import shutil
-
 import pytest
 
 from support import colour_parameters, colour_rows, write_rows
-from trainings import assert_same_run, dpo_config, pairs, reward_function, rlhf_config, trained
+from trainings import (
+    InterruptingWatcher,
+    assert_same_run,
+    dpo_config,
+    pairs,
+    reward_function,
+    rlhf_config,
+    trained,
+)
 from trunktune import Config
-from trunktune.training.checkpoints import Watcher
-
-
-class InterruptingWatcher(Watcher):
-    """Copies the first checkpoint and interrupts the run. The next run resumes from the copy."""
-
-    def __init__(self, folder):
-        super().__init__()
-        self.folder = folder
-        self.checkpoint = None
-
-    def store_checkpoint(self, checkpoint):
-        if not self.checkpoint:
-            self.checkpoint = shutil.copytree(checkpoint, self.folder / checkpoint.name)
-            raise KeyboardInterrupt
-
-    def fetch_checkpoint(self, folder):
-        return self.checkpoint
 
 
 @pytest.mark.parametrize("kind", ["sft", "sft-full", "sft-best", "dpo", "rlhf"])
