@@ -48,7 +48,7 @@ def file(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("megabytes", "cores", "free_gb", "expected"),
-    [(20, 8, 64, 0), (900, 1, 64, 0), (900, 8, 3, 0), (900, 2, 64, 2), (50, 64, 64, 3)],
+    [(20, 8, 64, 0), (900, 1, 64, 0), (900, 8, 2, 0), (900, 2, 64, 2), (50, 64, 64, 3)],
 )
 def test_workers_need_data_cores_and_memory(monkeypatch, megabytes, cores, free_gb, expected):
     monkeypatch.setattr(parallel, "usable_cores", lambda: cores)

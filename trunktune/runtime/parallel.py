@@ -26,7 +26,7 @@ from trunktune.runtime.process import quiet_libraries
 CHUNK_BYTES = 2**18
 FILE_BYTES_PER_WORKER = 2**24
 """A worker that has less to do than this hardly earns the seconds that it takes to start."""
-MEMORY_PER_WORKER = 2**31
+MEMORY_PER_WORKER = 1536 * 2**20
 """This is generous, as a container that runs out of memory may be ended as a whole."""
 MAX_WORKERS = 8
 
