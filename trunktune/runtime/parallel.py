@@ -154,7 +154,7 @@ def _work() -> None:
     quiet_libraries()
     gc.set_threshold(200_000)  # The libraries create many long-lived objects.
     task = pickle.load(sys.stdin.buffer)
-    while sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek():  # type: ignore[union-attr]
         pickle.dump(task(pickle.load(sys.stdin.buffer)), results)
         results.flush()
 
