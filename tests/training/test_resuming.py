@@ -15,7 +15,7 @@ from trainings import (
 from trunktune import Config
 
 
-@pytest.mark.parametrize("kind", ["sft", "sft-full", "sft-best", "dpo", "rlhf"])
+@pytest.mark.parametrize("kind", ["sft", "sft-full", "sft-best", "sft-muon", "dpo", "rlhf"])
 def test_a_resumed_run_equals_an_uninterrupted_one(base_model, tmp_path, kind):
     """Five pairs make two steps an epoch, so those runs resume in the middle of the second."""
     training = {"max_steps": 6, "checkpoint_steps": 3, "batch_size": 3, "learning_rate": 1e-2}
@@ -28,6 +28,8 @@ def test_a_resumed_run_equals_an_uninterrupted_one(base_model, tmp_path, kind):
         config = rlhf_config(base_model, write_rows(source, pairs(5)), rewards, **training)
     else:
         training |= {"keep_best": kind == "sft-best", "validation_steps": 2}
+        if kind == "sft-muon":  # DoRA's magnitudes take AdamW's step, so both states are saved.
+            training |= {"optimizer": "muon", "lora": {"use_dora": True}}
         write_rows(source, colour_rows(60))
         config = Config(**colour_parameters(base_model, source, training=training))
 

@@ -192,6 +192,7 @@ class TrainingConfig(Section):
     epochs: PositiveFloat | None = None
     batch_size: PositiveInt = 8
     learning_rate: PositiveFloat | None = None
+    optimizer: Literal["adamw", "muon"] = "adamw"
     lora: LoraSettings | None = LoraSettings()
     dpo: DpoSettings = DpoSettings()
     rlhf: RlhfSettings = RlhfSettings()
@@ -214,6 +215,14 @@ class TrainingConfig(Section):
                 yield f"only plain LoRA can be sharded. Remove training.lora.{key}."
         if self.arguments.get("optim", "sgd") not in SHARDABLE_OPTIMISERS:
             yield f"training.arguments.optim must be one of {', '.join(SHARDABLE_OPTIMISERS)}."
+
+    def muon_problems(self) -> Iterator[str]:
+        if self.lora is None:
+            yield "Muon trains LoRA's factors. Keep training.lora, or use adamw."
+        if self.sharding:
+            yield "Muon needs whole matrices. Remove training.sharding, or use adamw."
+        if "optim" in self.arguments:
+            yield "training.arguments.optim names another optimiser. Remove one of the two keys."
 
     @property
     def needs_validation(self) -> bool:

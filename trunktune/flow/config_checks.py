@@ -90,6 +90,8 @@ def _training_problems(config: Config) -> Iterator[str]:
     yield from objective.config_problems(config.training, config.prompt)
     if config.training.sharding:
         yield from (f"training.sharding: {problem}" for problem in _sharding_problems(config))
+    if config.training.optimizer == "muon":
+        yield from (f"training.optimizer: {problem}" for problem in config.training.muon_problems())
     if objective.needs_answers and config.prompt.input is not None and config.prompt.output is None:
         yield f"prompt: {MISSING_PATTERN_MESSAGE}"
 

@@ -18,6 +18,7 @@ from trunktune.errors import UserError
 from trunktune.objectives.objective import Logprobs, Loss, Records
 from trunktune.runtime.private.transformers_internals import NoRandomStateMixin
 from trunktune.training.hyperparameters import BatchSchedule
+from trunktune.training.muon import muon_for
 from trunktune.tree.budget import Budget, split_among_workers
 from trunktune.tree.logprobs import idle_pass, token_logprobs
 from trunktune.tree.merge import TokenTree
@@ -112,6 +113,11 @@ class TreeTrainer(NoRandomStateMixin, Trainer):
         self.optimizer.step()
         self.model.zero_grad()
         return prepared - start, time.perf_counter() - prepared
+
+    def create_optimizer(self, model: Any = None) -> Any:
+        if self.optimizer is None and self.loss.training.optimizer == "muon":
+            self.optimizer: Any = muon_for(self.model, self.args)
+        return super().create_optimizer(model)
 
     def save_weights(self, folder: Path) -> None:
         """Save the trained weights. If they are sharded, every process must call this."""
