@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.nn.attention.flex_attention import create_block_mask
+from torch.nn.attention.flex_attention import BlockMask, create_block_mask
 
 from tiny import gradient, related_examples, relative_error, row_loss, tiny_model, with_trees
 from trunktune.tree import flex
@@ -40,12 +40,16 @@ def test_the_block_lists_agree_with_torchs_own(seed, prefix, window):
     for row, count in enumerate(ours.full_kv_num_blocks[0, 0]):
         whole = theirs.full_kv_indices[0, 0, row, : theirs.full_kv_num_blocks[0, 0, row]]
         assert set(ours.full_kv_indices[0, 0, row, :count].tolist()) <= set(whole.tolist())
+    key_lists = ours.kv_num_blocks, ours.kv_indices, ours.full_kv_num_blocks, ours.full_kv_indices
+    transposed = BlockMask.from_kv_blocks(*key_lists)
+    for name in ("q_num_blocks", "q_indices", "full_q_num_blocks", "full_q_indices"):
+        assert torch.equal(getattr(ours, name), getattr(transposed, name))
 
 
 def test_the_block_lists_have_the_strides_of_contiguous_tensors():
     """The CUDA kernel is compiled with their strides, and numpy gives a new axis a stride of 0."""
     mask = FlexLayout(TokenTree.merge(related_examples(prefix=300)), CPU)._block_mask(None)
-    for tensor in (mask.kv_num_blocks, mask.kv_indices):
+    for tensor in (mask.kv_num_blocks, mask.kv_indices, mask.q_num_blocks, mask.full_q_indices):
         assert tensor.stride() == torch.empty(tensor.shape).stride()
 
 

@@ -203,6 +203,7 @@ class TrainingConfig(Section):
     checkpoint_steps: PositiveInt | None = None
     token_budget: PositiveInt | None = None
     activation_checkpointing: bool | None = None
+    static_step: bool | None = None
     processes: PositiveInt | Literal["auto"] = 1
     sharding: Literal["fsdp"] | None = None
     arguments: dict[str, Any] = {}

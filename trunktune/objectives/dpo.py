@@ -52,7 +52,7 @@ class PreferenceLoss(Loss):
 
     def sums(self, logprobs: Logprobs, terms: Sequence[Term]) -> Sequence[Tensor]:
         reference = [self.reference[_hash(example)] for term in terms for example in term.examples]
-        log_ratios = logprobs.of_examples - logprobs.of_examples.new_tensor(reference)
+        log_ratios = logprobs.of_examples - logprobs.constant(reference)
         margins = self.training.dpo.beta * (log_ratios[::2] - log_ratios[1::2])
         losses = margins.new_zeros(()).logaddexp(-margins)  # This equals -logsigmoid(margins).
         return [losses.sum(), margins.sum(), (margins > 0).sum()]

@@ -7,7 +7,7 @@ A loss therefore calls methods of tensors, and reaches the model through a `Poli
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -40,6 +40,8 @@ class Logprobs:
 
     of_tokens: Tensor
     of_examples: Tensor
+    constant: Callable[[Any], Tensor]
+    """Turns numbers into a tensor beside these, without waiting for the device."""
 
 
 class Loss(ABC):

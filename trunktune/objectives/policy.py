@@ -46,7 +46,8 @@ class Policy:
         """Return the log-probability of each example's target, without gradients or dropout."""
         with self._eval_mode():
             per_token = example_logprobs(self.model, examples, self.budget)
-            return [float(logprobs.sum()) for logprobs in per_token]
+        sums = [logprobs.sum() for logprobs in per_token]
+        return torch.stack(sums).tolist() if sums else []
 
     def sample(self, prompts: Sequence[Ids], max_new_tokens: int) -> list[list[int]]:
         temperature = 1.0  # Any other temperature would bias the policy gradient.

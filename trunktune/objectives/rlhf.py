@@ -114,7 +114,7 @@ class PolicyGradient(Loss):
         settings = self.training.rlhf
         group_size = settings.group_size
         answer_logprobs = logprobs.of_examples.view(-1, group_size)
-        as_tensor = answer_logprobs.new_tensor
+        as_tensor = logprobs.constant
         rewards = as_tensor([group.rewards for group in terms])
         unfinished = as_tensor([group.unfinished for group in terms])
         kl = answer_logprobs.detach() - as_tensor([group.reference_logprobs for group in terms])

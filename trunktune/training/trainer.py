@@ -1,8 +1,10 @@
 """Adapt `transformers.Trainer` to batches that are merged into token trees."""
 
+import math
 import time
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,13 +17,16 @@ from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer, TrainingArguments
 
 from trunktune.errors import UserError
-from trunktune.objectives.objective import Logprobs, Loss, Records
+from trunktune.models.memory_budget import is_out_of_memory
+from trunktune.objectives.objective import Logprobs, Loss, Records, Term
 from trunktune.runtime.private.transformers_internals import NoRandomStateMixin
 from trunktune.training.hyperparameters import BatchSchedule
 from trunktune.training.muon import muon_for
+from trunktune.training.static.step import StaticStep, TreeLogprobs
 from trunktune.tree.budget import Budget, split_among_workers
 from trunktune.tree.logprobs import idle_pass, token_logprobs
 from trunktune.tree.merge import TokenTree
+from trunktune.tree.transfer import to_device
 
 
 class _OneDeviceArguments(TrainingArguments):
@@ -83,7 +88,10 @@ class TreeTrainer(NoRandomStateMixin, Trainer):
         self.budget = budget
         self.schedule = BatchSchedule(len(records), batch_size, args.seed)
         self.step_start_time = 0.0
-        self.step_measures: dict[str, float] = {}
+        self.step_means = torch.empty(0)
+        self.step_records = 0
+        self.static_step: StaticStep | None = None
+        model.train()
 
     def prepare_loss(self, steps_done: int = 0) -> None:
         """Show the loss the starting model, and every record that this process will use.
@@ -139,19 +147,13 @@ class TreeTrainer(NoRandomStateMixin, Trainer):
 
     def training_step(self, model: nn.Module, inputs: dict[str, Any], *_: Any) -> Tensor:
         self.step_start_time = time.perf_counter()
-        step = self.state.global_step + 1
-        self._seed_step(step)
+        self._seed_step(self.state.global_step + 1)
+        if not self.model.training:  # Visiting every module can take as long as a GPU's step.
+            model.train()
         batch = [self.records[index] for index in inputs["records"]]
-        means = self._run_batch(model.train(), batch)
-        loss = means[0]
-        if not loss.isfinite():
-            raise UserError(
-                f"The loss became {loss} at step {step}. Lower training.learning_rate or, if the "
-                "run uses float16, set base_model.precision to bfloat16."
-            )
-        self.step_measures = dict(zip(self.loss.measures, means.tolist(), strict=True))
-        self.step_measures["records"] = len(batch)
-        return loss
+        self.step_means = self._run_batch(model, batch)
+        self.step_records = len(batch)
+        return self.step_means[0]
 
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         self._seed_step(0)  # With the same random draws, validations differ only by the model.
@@ -167,9 +169,23 @@ class TreeTrainer(NoRandomStateMixin, Trainer):
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
-            logs |= self.step_measures
+            logs |= self._step_measures()
             logs["seconds"] = time.perf_counter() - self.step_start_time
         super().log(logs, start_time)
+
+    def _step_measures(self) -> dict[str, float]:
+        """Read the step's measures only now, when Trainer has had to wait for the device anyway.
+
+        Trainer logs every step, and does so before it validates or saves the new weights.
+        """
+        measures = dict(zip(self.loss.measures, self.step_means.tolist(), strict=True))
+        if not math.isfinite(measures["loss"]):
+            raise UserError(
+                f"The loss became {measures['loss']} at step {self.state.global_step}. Lower "
+                "training.learning_rate or, if the run uses float16, set base_model.precision to "
+                "bfloat16."
+            )
+        return measures | {"records": self.step_records}
 
     def _seed_step(self, step: int) -> None:
         seeds = np.random.SeedSequence([self.args.seed, step, self.args.process_index])
@@ -184,34 +200,56 @@ class TreeTrainer(NoRandomStateMixin, Trainer):
         return [records[index] for index in shares[self.args.process_index]]
 
     def _run_batch(self, model: nn.Module, records: Records) -> Tensor:
-        """Return the mean of each measure over all processes, and in training add the gradients.
+        """Return the mean of each measure over all processes, and in training add the gradients."""
+        static_step = self.static_step
+        if static_step is None:
+            return self._run_passes(model, records)
+        try:
+            return self._run_passes(model, records)
+        except RuntimeError as error:
+            if not (is_out_of_memory(error) and static_step.holds_memory):
+                raise
+        # Only here, after the handler, has the error let go of the failed pass's tensors.
+        model.zero_grad()
+        static_step.give_up("its graphs leave too little memory for the rest of the run")
+        return self._run_passes(model, records)
 
-        The batch is split into as many passes as the budget requires.
-        """
+    def _run_passes(self, model: nn.Module, records: Records) -> Tensor:
+        """Split the batch into as many passes as the budget requires. None waits for the device."""
         terms = self.loss.terms(self._local_share(records))
         weight = self.loss.weight(records)
         totals = torch.zeros(len(self.loss.measures), device=self.args.device)
         passes = self.budget.split([term.examples for term in terms]) or [[]]
-        for number, indices in enumerate(passes, start=1):
-            pass_terms = [terms[index] for index in indices]
-            if not pass_terms:
-                # This process has no work, but the others wait for it to take part in the pass.
-                zero_loss = idle_pass(model)
-                if model.training:
-                    self.accelerator.backward(zero_loss)
-                continue
-            tree = TokenTree.merge([example for term in pass_terms for example in term.examples])
-            defers_sync = model.training and number < len(passes)
-            with self.accelerator.no_sync(model) if defers_sync else nullcontext():
-                sums = torch.stack(list(self.loss.sums(_logprobs(model, tree), pass_terms)))
-                if model.training:
-                    # DDP averages the processes' gradients, and we need their sum.
-                    self.accelerator.backward(sums[0] * (self.args.world_size / weight))
-            totals += sums.detach()
+        with self._logprobs_function(model) as logprobs_of:
+            for number, indices in enumerate(passes, start=1):
+                pass_terms = [terms[index] for index in indices]
+                if not pass_terms:
+                    # This process has no work, but the others wait for it to take part in the pass.
+                    zero_loss = idle_pass(model)
+                    if model.training:
+                        self.accelerator.backward(zero_loss)
+                    continue
+                defers_sync = model.training and number < len(passes)
+                with self.accelerator.no_sync(model) if defers_sync else nullcontext():
+                    sums = self._sums(logprobs_of, pass_terms)
+                    if model.training:
+                        # DDP averages the processes' gradients, and we need their sum.
+                        self.accelerator.backward(sums[0] * (self.args.world_size / weight))
+                totals += sums.detach()
         return self.accelerator.reduce(totals, "sum") / weight
 
+    def _logprobs_function(self, model: nn.Module) -> AbstractContextManager[TreeLogprobs]:
+        if self.static_step and model.training:
+            return self.static_step.step(steps_left=self.args.max_steps - self.state.global_step)
+        return nullcontext(partial(token_logprobs, model))
 
-def _logprobs(model: nn.Module, tree: TokenTree) -> Logprobs:
-    of_tokens = token_logprobs(model, tree)
-    by_example = of_tokens.split([example.target_count for example in tree.examples])
-    return Logprobs(of_tokens, torch.stack([logprobs.sum() for logprobs in by_example]))
+    def _sums(self, logprobs_of: TreeLogprobs, terms: Sequence[Term]) -> Tensor:
+        tree = TokenTree.merge([example for term in terms for example in term.examples])
+        of_tokens = logprobs_of(tree)
+        by_example = of_tokens.split([example.target_count for example in tree.examples])
+        of_examples = torch.stack([logprobs.sum() for logprobs in by_example])
+
+        def constant(values: Any) -> Tensor:
+            return to_device(np.array(values, np.float32), of_tokens.device)
+
+        return torch.stack(list(self.loss.sums(Logprobs(of_tokens, of_examples, constant), terms)))

@@ -33,6 +33,7 @@ from trunktune.training.checkpoints import checkpoint_step
 from trunktune.training.hyperparameters import learning_rate, trainer_settings
 from trunktune.training.launch import as_worker
 from trunktune.training.sharding import ShardedTrainer, shard_file
+from trunktune.training.static.support import choose_static_step
 from trunktune.training.trainable import fit_to_memory, load_trainable_model
 from trunktune.training.trainer import TreeTrainer, training_arguments
 from trunktune.training.training_job import HISTORY_FILE, TrainingJob
@@ -79,6 +80,7 @@ def train(job: TrainingJob, notify: Callable[[], None] = lambda: None) -> None:
     loss = job.objective.loss(training, Policy(model, budget, prompt_format, job.rewards, is_main))
     trainer_class = ShardedTrainer if training.sharding else TreeTrainer
     trainer = trainer_class(model, args, loss, records, validation, training.batch_size, budget)
+    trainer.static_step = choose_static_step(model, args, dtype, budget, training.static_step)
     trainer.prepare_loss(steps_done)
     if validation:
         shard = args.process_index if training.sharding else None

@@ -1,8 +1,8 @@
 """Compute tree attention in one fused kernel: flex attention, with the tree as its block mask."""
 
 import logging
-from collections.abc import Callable
-from functools import cache, cached_property, partial
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from trunktune.tree.attention import AttentionLayer
 from trunktune.tree.merge import Example, TokenTree
 from trunktune.tree.recurrence import TreeLayout
 from trunktune.tree.segments import SegmentLayout
+from trunktune.tree.transfer import to_device
 
 logger = logging.getLogger(__name__)
 
@@ -35,84 +36,92 @@ def _compiled_kernel() -> Callable[..., Any]:
     return torch.compile(flex_attention)
 
 
+def mask_arrays(tree: TokenTree, size: int, window: int | None) -> dict[str, np.ndarray]:
+    """Return what `block_mask` needs for the tree, padded to `size` nodes that see only themselves.
+
+    That includes which blocks of keys each block of queries sees, in part or in full. Only each
+    block's extremes are compared, so the cost is not quadratic in the tokens.
+    """
+    subtree_end = np.append(tree.subtree_end, np.arange(len(tree.tokens), size) + 1)
+    depths = np.pad(tree.depths, (0, size - len(tree.tokens)))
+    reach = window or size
+    block_ends = subtree_end.reshape(-1, BLOCK_SIZE)
+    block_depths = depths.reshape(-1, BLOCK_SIZE)
+    query_block, key_block = np.ogrid[: len(block_ends), : len(block_ends)]
+    min_distance = block_depths.min(1)[query_block] - block_depths.max(1)[key_block]
+    max_distance = block_depths.max(1)[query_block] - block_depths.min(1)[key_block]
+    sees_some = (
+        (key_block <= query_block)
+        & (block_ends.max(1)[key_block] > query_block * BLOCK_SIZE)
+        & (min_distance < reach)
+    )
+    sees_all = (
+        (key_block < query_block)
+        & (block_ends.min(1)[key_block] >= (query_block + 1) * BLOCK_SIZE)
+        & (max_distance < reach)
+    )
+    sees_part = sees_some & ~sees_all
+
+    arrays = {"subtree_end": subtree_end, "depth": depths, "window_end": depths + reach}
+    # The names are those of `BlockMask`. Its backward pass reads the transposed lists.
+    lists = {"kv": sees_part, "full_kv": sees_all, "q": sees_part.T, "full_q": sees_all.T}
+    for name, selected in lists.items():
+        arrays[f"{name}_num_blocks"] = selected.sum(1)
+        arrays[f"{name}_indices"] = np.argsort(~selected, axis=1, kind="stable")
+    return {name: np.ascontiguousarray(array, np.int32) for name, array in arrays.items()}
+
+
+def block_mask(
+    subtree_end: Tensor, depth: Tensor, window_end: Tensor, **lists: Tensor
+) -> BlockMask:
+    """Take `mask_arrays` as tensors. The mask copies none, so it follows later changes to them."""
+
+    def sees(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        return (key <= query) & (query < subtree_end[key]) & (depth[query] < window_end[key])
+
+    batched: dict[str, Any] = {name: blocks[None, None] for name, blocks in lists.items()}
+    return BlockMask(
+        seq_lengths=(len(depth), len(depth)),
+        BLOCK_SIZE=(BLOCK_SIZE, BLOCK_SIZE),
+        mask_mod=sees,
+        **batched,
+    )
+
+
+def attend_in_blocks(
+    kernel: Callable[..., Any], states: Sequence[Tensor], mask: BlockMask, layer: AttentionLayer
+) -> Tensor:
+    """Call `kernel`, which is flex attention, on the queries, keys and values in `states`."""
+    softcap = layer.softcap
+    score_mod = (lambda score, *_: softcap * torch.tanh(score / softcap)) if softcap else None
+    options = {"score_mod": score_mod, "block_mask": mask, "scale": layer.scale, "enable_gqa": True}
+    if layer.sinks is None:
+        return kernel(*states, **options).transpose(1, 2)
+    # A sink takes its share of the softmax, and adds nothing to the output.
+    output, extras = kernel(*states, **options, return_aux=AuxRequest(lse=True))
+    share = torch.sigmoid(extras.lse - layer.sinks.to(extras.lse)[:, None])
+    return (output * share[..., None].to(output.dtype)).transpose(1, 2)
+
+
 class FlexLayout(TreeLayout):
-    """Attends with the tree padded to whole blocks. A padding node sees only itself."""
+    """Attends with the tree padded to whole blocks."""
 
     def __init__(self, tree: TokenTree, device: torch.device) -> None:
         super().__init__(tree, device)
         self.size = len(tree.tokens)
         self.padding = -self.size % BLOCK_SIZE
-        self.subtree_end = np.append(tree.subtree_end, self.size + 1 + np.arange(self.padding))
-        self.depths = np.pad(tree.depths, (0, self.padding))
         self.masks: dict[int | None, BlockMask] = {}
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, layer: AttentionLayer) -> Tensor:
         if layer.window not in self.masks:
             self.masks[layer.window] = self._block_mask(layer.window)
-        softcap = layer.softcap
-        score_mod = (lambda score, *_: softcap * torch.tanh(score / softcap)) if softcap else None
         padded = [functional.pad(states, (0, 0, 0, self.padding)) for states in (query, key, value)]
-        kernel = partial(
-            _compiled_kernel(),
-            *padded,
-            score_mod=score_mod,
-            block_mask=self.masks[layer.window],
-            scale=layer.scale,
-            enable_gqa=True,
-        )
-        if layer.sinks is None:
-            output = kernel()
-        else:
-            # A sink takes its share of the softmax, and adds nothing to the output.
-            output, extras = kernel(return_aux=AuxRequest(lse=True))
-            share = torch.sigmoid(extras.lse - layer.sinks.to(extras.lse)[:, None])
-            output = output * share[..., None].to(output.dtype)
-        return output[:, :, : self.size].transpose(1, 2)
+        output = attend_in_blocks(_compiled_kernel(), padded, self.masks[layer.window], layer)
+        return output[:, : self.size]
 
     def _block_mask(self, window: int | None) -> BlockMask:
-        """Find which blocks of keys each block of queries sees, in part or in full.
-
-        Only each block's extremes are compared, so the cost is not quadratic in the tokens.
-        """
-        reach = window or len(self.subtree_end)
-        block_ends = self.subtree_end.reshape(-1, BLOCK_SIZE)
-        block_depths = self.depths.reshape(-1, BLOCK_SIZE)
-        query_block, key_block = np.ogrid[: len(block_ends), : len(block_ends)]
-        min_distance = block_depths.min(1)[query_block] - block_depths.max(1)[key_block]
-        max_distance = block_depths.max(1)[query_block] - block_depths.min(1)[key_block]
-        sees_some = (
-            (key_block <= query_block)
-            & (block_ends.max(1)[key_block] > query_block * BLOCK_SIZE)
-            & (min_distance < reach)
-        )
-        sees_all = (
-            (key_block < query_block)
-            & (block_ends.min(1)[key_block] >= (query_block + 1) * BLOCK_SIZE)
-            & (max_distance < reach)
-        )
-
-        subtree_end = self._to_device(self.subtree_end)
-        depth = self._to_device(self.depths)
-        window_end = self._to_device(self.depths + reach)
-
-        def sees(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
-            return (key <= query) & (query < subtree_end[key]) & (depth[query] < window_end[key])
-
-        return BlockMask.from_kv_blocks(
-            *self._block_lists(sees_some & ~sees_all),
-            *self._block_lists(sees_all),
-            BLOCK_SIZE=BLOCK_SIZE,
-            mask_mod=sees,
-        )
-
-    def _block_lists(self, selected: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Return how many blocks each row selects, and the block indices with those first."""
-        counts = selected.sum(1)
-        indices = np.argsort(~selected, axis=1, kind="stable")
-        return self._to_device(counts)[None, None], self._to_device(indices)[None, None]
-
-    def _to_device(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(self.device, torch.int32)
+        arrays = mask_arrays(self.tree, self.size + self.padding, window)
+        return block_mask(**{name: to_device(array, self.device) for name, array in arrays.items()})
 
 
 class FlexWithFallbackLayout(TreeLayout):

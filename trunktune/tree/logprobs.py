@@ -15,6 +15,7 @@ from trunktune.tree.merge import Example, Indices, TokenTree
 from trunktune.tree.output_head import gather_logprobs
 from trunktune.tree.rounding import pad_indices, pad_tree
 from trunktune.tree.segments import SegmentLayout
+from trunktune.tree.transfer import to_device
 
 
 def token_logprobs(model: nn.Module, tree: TokenTree) -> Tensor:
@@ -29,12 +30,12 @@ def token_logprobs(model: nn.Module, tree: TokenTree) -> Tensor:
         forward = partial(node_logits, model, tree, nodes, layout_for(tree, device))
     else:
         inputs = [torch.from_numpy(example.inputs.astype(np.int64)) for example in tree.examples]
-        ids = pad_sequence(inputs, batch_first=True).to(device)
+        ids = to_device(pad_sequence(inputs, batch_first=True).numpy(), device)
         target_rows = tree.target_examples * ids.shape[1] + tree.depths[tree.target_nodes]
         row_count = ids.numel()
         forward = partial(_padded_batch_logits, model, ids)
-    tokens = torch.from_numpy(tree.target_tokens)
-    return gather_logprobs(model, forward, row_count, torch.from_numpy(target_rows), tokens)
+    tokens = to_device(tree.target_tokens, device)
+    return gather_logprobs(model, forward, row_count, to_device(target_rows, device), tokens)
 
 
 def idle_pass(model: nn.Module) -> Tensor:
@@ -81,9 +82,9 @@ def node_logits(
     """
     device = _device_of(model)
     output = model(
-        input_ids=torch.from_numpy(tree.tokens[part])[None].to(device),
-        position_ids=torch.from_numpy(tree.depths[part])[None].to(device),
-        logits_to_keep=torch.from_numpy(nodes).to(device),
+        input_ids=to_device(tree.tokens[part], device)[None],
+        position_ids=to_device(tree.depths[part], device)[None],
+        logits_to_keep=to_device(nodes, device),
         use_cache=False,
         tree_layout=layout,
     )

@@ -100,7 +100,9 @@ class _GatherLogSoftmax(torch.autograd.Function):
             grad_part.copy_(logits_part.float().softmax(-1).mul_(-totals_part[:, None]))
 
         # Several examples may train the same token in the same row, so their gradients are summed.
-        _, cell = torch.unique(rows * logits.shape[1] + tokens, return_inverse=True)
+        # `torch.unique` would number those cells too, but it waits for the device.
+        flat_indices = rows * logits.shape[1] + tokens
+        cell = torch.searchsorted(flat_indices.sort().values, flat_indices)
         cell_totals = torch.zeros_like(logprobs).index_add_(0, cell, grad_logprobs)[cell]
         # At a target the two terms nearly cancel, so they are subtracted before any rounding.
         grad_targets = cell_totals - row_totals[rows] * logprobs.exp()

@@ -12,6 +12,7 @@ from trunktune.models.placement import dtype_for
 from trunktune.objectives.objective import Records
 from trunktune.objectives.policy import Policy
 from trunktune.training.hyperparameters import trainer_settings
+from trunktune.training.static.sizes import COMPILE_SECONDS
 from trunktune.training.trainable import fit_to_memory, load_trainable_model
 from trunktune.training.trainer import TreeTrainer, training_arguments
 from trunktune.tree.merge import count_nodes
@@ -75,7 +76,9 @@ def time_training(data: Prepared) -> tuple[int, float]:
     stepped_tokens = steps * step_tokens + FORWARD_SHARE * (validations * validation_tokens)
     prepared_tokens = min(steps, trainer.schedule.steps_per_epoch) * step_tokens + validation_tokens
     weighted = stepped_tokens * stepping_seconds + prepared_tokens * preparing_seconds
-    return steps, float(weighted) / timed_tokens
+    # The steps were timed uncompiled. Left to itself, a run compiles only to take less than that.
+    must_compile = training.static_step and model.device.type == "cuda"
+    return steps, float(weighted) / timed_tokens + (COMPILE_SECONDS if must_compile else 0)
 
 
 def _tree_tokens(records: Records) -> int:

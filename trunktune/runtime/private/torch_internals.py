@@ -1,5 +1,7 @@
 """Wrap the private parts of torch that trunktune relies on."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch._dynamo.exc import TorchDynamoException
@@ -24,6 +26,16 @@ def softmax_backward(grad: Tensor, weights: Tensor) -> Tensor:
 
 def silu_backward_into(result: Tensor, grad: Tensor, inputs: Tensor) -> None:
     torch.ops.aten.silu_backward.grad_input(grad, inputs, grad_input=result)
+
+
+def add_to_each(totals: list[Tensor], values: Sequence[Tensor]) -> None:
+    """Add each value to its total. A GPU takes a few kernels for all of them."""
+    torch._foreach_add_(totals, list(values))
+
+
+def zero_each(tensors: list[Tensor]) -> None:
+    if tensors:
+        torch._foreach_zero_(tensors)
 
 
 def allow_recompilations(count: int) -> None:

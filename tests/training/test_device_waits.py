@@ -1,0 +1,91 @@
+"""No pass of a training step waits for the device, or makes a shape that depends on its values.
+
+A build of torch without CUDA can neither index nor differentiate fake CUDA tensors, so the meta
+device stands in. Its tensors hold no values, so `tolist`, `item` and `unique` fail by themselves.
+"""
+
+from collections import defaultdict
+
+import pytest
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from static_steps import BUDGET, model_pair, static_step
+from tiny import related_examples
+from trunktune.config import TrainingConfig
+from trunktune.objectives.dpo import PreferenceLoss
+from trunktune.objectives.rlhf import AnswerGroup, PolicyGradient
+from trunktune.objectives.sft import CrossEntropy
+from trunktune.training.static import padded_tree
+from trunktune.training.static.self_check import OrdinaryPass
+from trunktune.training.trainer import TreeTrainer, training_arguments
+from trunktune.tree import flex, logprobs
+
+DEVICE = torch.device("meta")
+RECORDS = [related_examples(seed, count=2)[:4] for seed in range(2)]
+
+
+class NoBlockingCopies(TorchDispatchMode):
+    """A GPU finishes its queue before it takes a host's tensor, unless the copy is non-blocking."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        result = operation(*args, **kwargs)
+        leaves = tree_leaves((args, kwargs, result))
+        devices = {leaf.device for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.ndim}
+        is_copy_into = operation is torch.ops.aten.copy_.default
+        is_non_blocking = kwargs.get("non_blocking") or (is_copy_into and args[2:] == (True,))
+        assert len(devices) < 2 or is_non_blocking, f"{operation} waits for the device"
+        return result
+
+
+class NoTensorsFromLists(TorchFunctionMode):
+    """These functions make such a copy too, but dispatch none on the meta device."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if function in (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor):
+            assert result.is_cpu, f"{function.__name__} waits for the device"
+        return result
+
+
+def loss_for(objective):
+    training = TrainingConfig(objective=objective, rlhf={"group_size": 4})
+    if objective == "sft":
+        return CrossEntropy(training, None)
+    if objective == "dpo":
+        loss = PreferenceLoss(training, None)
+        loss.reference = defaultdict(float)
+        return loss
+    loss = PolicyGradient(training, None)  # Sampling has to wait, so the answers are given.
+    scores = [0, 1, 2, 3], [False] * 4, [0.0] * 4
+    loss.terms = lambda records: [AnswerGroup(record, *scores) for record in records]
+    return loss
+
+
+@pytest.mark.parametrize("is_static", [True, False], ids=["static", "ordinary"])
+@pytest.mark.parametrize("objective", ["sft", "dpo", "rlhf"])
+def test_a_step_never_waits(objective, is_static, tmp_path, monkeypatch):
+    def kernel(*states, **_):
+        return functional.scaled_dot_product_attention(*states, enable_gqa=True)
+
+    model, _ = model_pair(num_hidden_layers=1)
+    args = training_arguments(torch.device("cpu"), torch.float32, output_dir=tmp_path, max_steps=2)
+    trainer = TreeTrainer(model, args, loss_for(objective), RECORDS, [], 2, BUDGET)
+    model.to(DEVICE)
+    monkeypatch.setattr(type(args), "device", DEVICE)
+    monkeypatch.setattr(logprobs, "layout_for", flex.FlexLayout)
+    monkeypatch.setattr(flex, "_compiled_kernel", lambda: kernel)
+    monkeypatch.setattr(padded_tree, "flex_attention", kernel)
+    if is_static:
+        trainer.static_step = static_step(model, compiler=lambda function: function)
+        monkeypatch.setattr(OrdinaryPass, "difference_from", lambda *_: 0)  # This waits, once.
+
+    with NoBlockingCopies(), NoTensorsFromLists():
+        loss = trainer.training_step(model, {"records": [0, 1]})
+    assert loss.device == DEVICE
+    assert all(weight.grad is not None for weight in model.parameters() if weight.requires_grad)
+    assert not is_static or trainer.static_step.passes
