@@ -61,7 +61,7 @@ class RecordedGraphs(WatchedGraphs):
         torch.clear_autocast_cache()
         self._is_recording = True
         try:
-            with _Recording() as recording:
+            with Recording() as recording:
                 result = function()
         finally:
             self._is_recording = False
@@ -76,7 +76,7 @@ class RecordedGraphs(WatchedGraphs):
         return self._is_recording
 
 
-class _Recording(TorchDispatchMode):
+class Recording(TorchDispatchMode):
     """Records each operation with its Python values and with the memory that its tensors have."""
 
     def __init__(self):
@@ -97,4 +97,5 @@ class _Recording(TorchDispatchMode):
             for operation, args, kwargs, result in self.calls:
                 fresh = operation(*args, **kwargs)
                 for old, new in zip(tree_leaves(result), tree_leaves(fresh), strict=True):
-                    old.copy_(new)
+                    if isinstance(old, torch.Tensor):
+                        old.data.copy_(new)

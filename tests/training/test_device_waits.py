@@ -1,7 +1,7 @@
 """No pass of a training step waits for the device, or makes a shape that depends on its values.
 
-A build of torch without CUDA can neither index nor differentiate fake CUDA tensors, so the meta
-device stands in. Its tensors hold no values, so `tolist`, `item` and `unique` fail by themselves.
+A build of torch without CUDA cannot differentiate fake CUDA tensors, so whole steps run on the meta
+device. Neither kind of tensor holds values, so `tolist`, `item` and `unique` fail by themselves.
 """
 
 from collections import defaultdict
@@ -13,14 +13,17 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from fake_gpu import CUDA, fake_gpu, fake_like
 from static_steps import BUDGET, model_pair, static_step
-from tiny import related_examples
+from tiny import TREE_MODELS, related_examples
 from trunktune.config import TrainingConfig
 from trunktune.objectives.dpo import PreferenceLoss
 from trunktune.objectives.rlhf import AnswerGroup, PolicyGradient
 from trunktune.objectives.sft import CrossEntropy
 from trunktune.training.static import padded_tree
+from trunktune.training.static.compiled_model import CompiledModel
 from trunktune.training.static.self_check import OrdinaryPass
+from trunktune.training.static.sizes import Size
 from trunktune.training.trainer import TreeTrainer, training_arguments
 from trunktune.tree import flex, logprobs
 
@@ -52,6 +55,10 @@ class NoTensorsFromLists(TorchFunctionMode):
         return result
 
 
+def kernel(*states, **_):
+    return functional.scaled_dot_product_attention(*states, enable_gqa=True)
+
+
 def loss_for(objective):
     training = TrainingConfig(objective=objective, rlhf={"group_size": 4})
     if objective == "sft":
@@ -69,9 +76,6 @@ def loss_for(objective):
 @pytest.mark.parametrize("is_static", [True, False], ids=["static", "ordinary"])
 @pytest.mark.parametrize("objective", ["sft", "dpo", "rlhf"])
 def test_a_step_never_waits(objective, is_static, tmp_path, monkeypatch):
-    def kernel(*states, **_):
-        return functional.scaled_dot_product_attention(*states, enable_gqa=True)
-
     model, _ = model_pair(num_hidden_layers=1)
     args = training_arguments(torch.device("cpu"), torch.float32, output_dir=tmp_path, max_steps=2)
     trainer = TreeTrainer(model, args, loss_for(objective), RECORDS, [], 2, BUDGET)
@@ -89,3 +93,20 @@ def test_a_step_never_waits(objective, is_static, tmp_path, monkeypatch):
     assert loss.device == DEVICE
     assert all(weight.grad is not None for weight in model.parameters() if weight.requires_grad)
     assert not is_static or trainer.static_step.passes
+
+
+@pytest.mark.parametrize("family", TREE_MODELS)
+@torch.no_grad()
+def test_a_forward_pass_on_fake_cuda_tensors_never_needs_their_values(family, monkeypatch):
+    model, _ = model_pair(family)
+    monkeypatch.setattr(padded_tree, "flex_attention", lambda query, *_, **__: query)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
+    windows = {None, getattr(model.config, "sliding_window", None)}
+    with fake_gpu():
+        for module in model.modules():
+            for tensors in (module._parameters, module._buffers):
+                for name, tensor in tensors.items():
+                    tensors[name] = None if tensor is None else fake_like(tensor)
+        tree = padded_tree.PaddedTree(Size(256, 128), windows, CUDA)
+        found = CompiledModel(model, lambda function: function)(tree)
+    assert found.shape == (128,) and found.device == CUDA

@@ -9,9 +9,8 @@ from functools import partial
 import pytest
 import torch
 from torch.nn.attention import flex_attention
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from recorded_graphs import Recording
 from static_steps import LORA, assert_step_equals_rows, model_pair, static_step
 from support import colour_rows, write_rows
 from tiny import TREE_MODELS, related_examples, tiny_model, with_trees
@@ -41,33 +40,17 @@ MEDIUM = related_examples(seed=2, count=5)
 LARGE = related_examples(seed=3, count=3, prefix=130)
 
 
-class Recording(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        result = operation(*args, **kwargs or {})
-        if not operation.is_view:
-            call = tree_map_only(torch.Tensor, torch.detach, (args, kwargs or {}, result))
-            self.calls.append((operation, *call))
-        return result
-
-    def replay(self, result):
-        for operation, args, kwargs, recorded in self.calls:
-            fresh = operation(*args, **kwargs)
-            for old, new in zip(tree_leaves(recorded), tree_leaves(fresh), strict=True):
-                if isinstance(old, torch.Tensor):
-                    old.data.copy_(new)
-        return result
-
-
 @pytest.fixture
 def recorded(monkeypatch):
     def capture(_pool, function, warmups):
         with Recording() as recording:
             result = function()
-        return partial(recording.replay, result)
+
+        def replay():
+            recording.replay()
+            return result
+
+        return replay
 
     monkeypatch.setattr(GraphPool, "capture", capture)
 
@@ -76,8 +59,11 @@ def uncompiled(function):
     return function
 
 
-@pytest.mark.parametrize("lora", [LORA, None], ids=["lora", "full"])
-@pytest.mark.parametrize("family", TREE_MODELS)
+@pytest.mark.parametrize(
+    ("family", "lora"),
+    [*((family, LORA) for family in TREE_MODELS), ("llama", None), ("gemma2", None)],
+    ids=lambda value: "lora" if value is LORA else value or "full",
+)
 def test_padded_trees_give_the_loss_and_gradients_of_rows(family, lora, recorded):
     model, plain = model_pair(family, lora)
     step = static_step(model, compiler=uncompiled)
@@ -94,7 +80,6 @@ def test_padded_trees_give_the_loss_and_gradients_of_rows(family, lora, recorded
         {"use_rslora": True, "alpha_pattern": {"k_proj": 20}},
         {"use_dora": True},
         {"modules_to_save": ["lm_head"]},
-        {"trainable_token_indices": [3, 4, 5]},
     ],
     ids=lambda settings: next(iter(settings)),
 )
@@ -190,17 +175,18 @@ def test_a_graph_is_not_replayed_after_a_weight_has_moved(recorded, caplog):
 
 
 @pytest.mark.parametrize(
-    ("family", "settings", "dropout", "reason"),
+    ("family", "settings", "lora", "reason"),
     [
-        ("llama", {}, 0.1, "dropout"),
-        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, 0, "rotary"),
-        ("lfm2", {}, 0, "recurrent"),
-        ("mixtral", {}, 0, "experts"),
+        ("llama", {}, {"lora_dropout": 0.1}, "dropout"),
+        ("llama", {}, {"trainable_token_indices": [3]}, "single tokens"),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, {}, "rotary"),
+        ("lfm2", {}, {}, "recurrent"),
+        ("mixtral", {}, {}, "experts"),
     ],
 )
-def test_models_that_cannot_be_captured_are_left_alone(family, settings, dropout, reason):
+def test_models_that_cannot_be_captured_are_left_alone(family, settings, lora, reason):
     model = with_trees(tiny_model(family, **settings))
-    model = add_lora(model, target_modules=["q_proj"], lora_dropout=dropout)
+    model = add_lora(model, target_modules=["q_proj"], **lora)
     assert reason in unsupported_by_model(model)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from peft import LoraConfig, PeftModel
 from peft.tuners.lora import Linear, LoraLayer
+from peft.tuners.trainable_tokens import TrainableTokensLayer
 from peft.tuners.tuners_utils import BaseTunerLayer
 from peft.utils.other import AuxiliaryTrainingWrapper
 from peft.utils.transformers_weight_conversion import (
@@ -48,6 +49,10 @@ def adapted_layers(model: nn.Module) -> dict[str, nn.Module]:
 def merge_targets(model: nn.Module) -> list[nn.Module]:
     """Return the base layers whose weights a merge changes, including trainable tokens."""
     return [layer.get_base_layer() for layer in _tuner_layers(model)]
+
+
+def has_trainable_tokens(model: nn.Module) -> bool:
+    return any(isinstance(layer, TrainableTokensLayer) for layer in model.modules())
 
 
 def has_stacked_wrappers(model: nn.Module) -> bool:

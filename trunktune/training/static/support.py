@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from transformers import TrainingArguments
 
+from trunktune.runtime.private.peft_internals import has_trainable_tokens
 from trunktune.training.static.arithmetic import Arithmetic
 from trunktune.training.static.compiled_model import decoder_layers
 from trunktune.training.static.sizes import AtAnyCost, WhenItPays
@@ -71,6 +72,8 @@ def unsupported_by_model(model: Any) -> str | None:
     # A recurrent layer has a convolution, whose weight has three axes.
     if any("expert" in name or weight.ndim > 2 for name, weight in weights):
         return "the model has experts or recurrent layers"
+    if has_trainable_tokens(model):  # peft copies their ids from the host in every pass.
+        return "the adapter trains the embeddings of single tokens"
     if any(map(_has_dropout, model.get_decoder().modules())):
         return "with dropout, no two passes can be compared"
     return None
