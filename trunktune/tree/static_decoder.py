@@ -195,8 +195,9 @@ class StaticDecoder:
         expected = read_next_tokens(model, cache, tokens).float()
         # It is captured with other tokens, so that the trial shows whether a replay reads new ones.
         step.set_inputs(torch.zeros_like(tokens), slot)
+        weak_model: Any = weakref.proxy(model)  # Where a replay is a call, it holds its arguments.
         try:
-            replay = self.graphs.capture(partial(step.run, weakref.proxy(model)))
+            replay = self.graphs.capture(partial(step.run, weak_model))
             captured = _CapturedStep(step, replay)
             found = captured.logits_after(tokens, slot).float()
             difference = float(((found - expected).norm(dim=1) / expected.norm(dim=1)).max())
