@@ -140,12 +140,15 @@ def test_qlora_trains_the_model_that_plain_bitsandbytes_loads(
 
 
 def test_rl_raises_the_reward_of_the_answers_that_it_samples(
-    base_model, tmp_path, precision, graphs
+    base_model, tmp_path, precision, device, graphs
 ):
     """A graph that kept the starting weights would sample the same rewards to the end."""
     source = write_rows(tmp_path / "data.csv", [{"prompt": f"item {n} is"} for n in range(64)])
     rewards = [reward_function(tmp_path, "len(prediction)")]
-    config = rlhf_config(base_model, source, rewards, max_steps=25, learning_rate=1e-2)
+    # So short a run would not compile its step. Forced, both kinds of graph meet in one run.
+    static_step = device.type == "cuda" and precision == "bfloat16"
+    training = {"max_steps": 25, "learning_rate": 1e-2, "static_step": static_step}
+    config = rlhf_config(base_model, source, rewards, **training)
     base = config.base_model.model_copy(update={"precision": precision})
     history = trained(config.model_copy(update={"base_model": base}))[0].manifest.history
     measures = history.measures
