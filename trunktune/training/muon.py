@@ -28,8 +28,8 @@ ADAMW_STEP_SIZE = 0.2
 
 def muon_for(model: nn.Module, args: TrainingArguments) -> "Muon":
     """Return the optimiser of a model's trained weights."""
-    factors = []
-    others = []
+    factors: list[Tensor] = []
+    others: list[Tensor] = []
     for name, weight in trainable_weights(model).items():
         is_factor = weight.ndim == 2 and (".lora_A." in name or ".lora_B." in name)
         (factors if is_factor else others).append(weight)
