@@ -147,7 +147,10 @@ def test_experts_that_bitsandbytes_skips_are_counted_whole(tmp_path):
 @pytest.mark.slow
 def test_the_gpu_benchmark_needs_only_the_engine():
     blocked = "pydantic", "trunktune.models.identity"  # The second needs a newer Hub client.
-    script = f"import sys; sys.modules.update(dict.fromkeys({blocked})); import benchmarks.gpu"
+    blocked += "zenml", "datasets"
+    modules = "benchmarks.gpu, benchmarks.gpu_operations, trunktune.training.static.step"
+    modules += ", trunktune.models.adapters, trunktune.tree.generation, trunktune.tree.probe"
+    script = f"import sys; sys.modules.update(dict.fromkeys({blocked})); import {modules}"
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
 
 

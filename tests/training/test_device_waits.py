@@ -15,8 +15,11 @@ from torch.utils._pytree import tree_leaves
 
 from fake_gpu import CUDA, fake_gpu, fake_like
 from static_steps import BUDGET, model_pair, static_step
+from support import colour_rows, write_rows
 from tiny import TREE_MODELS, related_examples
+from trainings import short_run, trained
 from trunktune.config import TrainingConfig
+from trunktune.errors import UserError
 from trunktune.objectives.dpo import PreferenceLoss
 from trunktune.objectives.rlhf import AnswerGroup, PolicyGradient
 from trunktune.objectives.sft import CrossEntropy
@@ -110,3 +113,14 @@ def test_a_forward_pass_on_fake_cuda_tensors_never_needs_their_values(family, mo
         tree = padded_tree.PaddedTree(Size(256, 128), windows, CUDA)
         found = CompiledModel(model, lambda function: function)(tree)
     assert found.shape == (128,) and found.device == CUDA
+
+
+def test_a_loss_of_nan_stops_the_run_at_its_step(base_model, tmp_path, monkeypatch):
+    def sums(_loss, logprobs, _terms):
+        return [logprobs.of_tokens.sum() * next(factors)]
+
+    factors = iter([1, float("nan")])
+    monkeypatch.setattr(CrossEntropy, "sums", sums)
+    source = write_rows(tmp_path / "data.csv", colour_rows(6))
+    with pytest.raises(UserError, match="The loss became nan at step 2"):
+        trained(short_run(base_model, source, arguments={}))

@@ -37,9 +37,9 @@ class Size:
 
 
 def _round_up(count: int) -> int:
-    """Round to whole blocks, and to one of four steps between two powers of two."""
+    """Round to whole blocks, and to one of eight steps between two powers of two."""
     next_power_of_two = 1 << (count - 1).bit_length()
-    multiple = max(next_power_of_two // 8, BLOCK_SIZE)
+    multiple = max(next_power_of_two // 16, BLOCK_SIZE)
     return max(count + -count % multiple, BLOCK_SIZE)
 
 
