@@ -52,8 +52,10 @@ class CapturedPass:
         self.grad_logprobs = torch.zeros(tree.size.targets, device=tree.device)
         halves = _Halves(model, tree, self.grad_logprobs, totals)
         # Compiling and tuning the kernels waits for the device, so it cannot be part of a capture.
-        halves.forward()
-        halves.backward()
+        # The `kernels` package changes a global in the first pass, so a second may compile again.
+        for _ in range(2):
+            halves.forward()
+            halves.backward()
         self._replay_forward = pool.capture(halves.forward, warmups=0)
         self._replay_backward = pool.capture(halves.backward, warmups=0)
 
