@@ -2,6 +2,8 @@
 
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor, wait
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +13,8 @@ from fake_gpu import CUDA, fake_gpu, fake_like
 from recorded_graphs import RecordedGraphs, ordinary_decoding
 from tiny import TREE_MODELS, VOCABULARY, related_examples, tiny_model, with_trees
 from trunktune.config import BaseModelConfig
+from trunktune.contenders import local_model
+from trunktune.contenders.local_model import LocalModel
 from trunktune.models import loading
 from trunktune.models.adapters import add_lora, trainable_weights
 from trunktune.tree import static_decoder
@@ -161,6 +165,19 @@ def test_guides_see_the_ordinary_choices(model, graphs):
     assert graphs.replays == 12
 
 
+def test_the_ending_that_a_guide_dictates_is_not_read(model, graphs):
+    """A tokenizer's last token may have no embedding, which a graph could not survive."""
+
+    class EndsBeyondTheEmbeddings(OddTokens):
+        def follow(self, token, logprob):
+            return [VOCABULARY] if super().follow(token, logprob) else []
+
+    decoding = Decoding([VOCABULARY], 12)
+    found, expected = ([EndsBeyondTheEmbeddings(n) for n in range(1, 7)] for _ in range(2))
+    answers = generate(model, PROMPTS, decoding, guides=found)
+    assert answers == ordinary(model, PROMPTS, decoding, guides=expected) and graphs.replays > 2
+
+
 def test_the_answers_follow_an_adapter_that_changes(model, graphs):
     model = add_lora(model, init_lora_weights=False).eval()
     weights = trainable_weights(model).values()
@@ -203,6 +220,46 @@ def test_a_step_that_fails_is_reported_once_and_changes_no_answer(
     for _ in range(2):
         assert generate(model, PROMPTS, decoding) == ordinary(model)
     assert caplog.text.count("CUDA graph") == 1
+
+
+def test_a_shift_of_all_logits_is_no_failure(model, graphs, monkeypatch, caplog):
+    """In bfloat16, much of a real model's rounding error is of this kind."""
+    run = StaticStep.run
+    monkeypatch.setattr(StaticStep, "run", lambda *arguments: run(*arguments) + 1)
+    assert generate(model, PROMPTS, DECODING) == ordinary(model)
+    assert graphs.replays > 2 and not caplog.text
+
+
+@pytest.mark.parametrize("work", ["answers", "loads"])
+def test_no_other_thread_uses_the_device_during_a_capture(model, graphs, monkeypatch, work):
+    """On a GPU it would get an error at its first wait for the device."""
+    monkeypatch.setattr(local_model, "load_for_inference", lambda *_: model)
+    unloaded = LocalModel.__new__(LocalModel)
+    unloaded.spec = SimpleNamespace(base=BaseModelConfig(id="base", device="cpu"), weights=None)
+    other_work = {
+        "answers": lambda: generate(model, PROMPTS[:1], Decoding(STOPS, 1)),
+        "loads": lambda: unloaded.network,
+    }[work]
+    capture = graphs.capture
+    others = []
+
+    def capture_beside_a_thread(*arguments):
+        others.append(threads.submit(other_work))
+        assert not wait(others, timeout=0.5).done
+        return capture(*arguments)
+
+    monkeypatch.setattr(graphs, "capture", capture_beside_a_thread)
+    with ThreadPoolExecutor(1) as threads:
+        generate(model, PROMPTS, DECODING)
+    assert others[0].result() and graphs.replays > 2
+
+
+def test_the_cache_is_no_larger_than_its_largest_shape(model, graphs):
+    for prompts in (PROMPTS, PROMPTS[:2], PROMPTS):
+        generate(model, prompts, DECODING)
+    decoder = static_decoder._decoders[model]
+    assert decoder.memory.tokens == max(shape.tokens for shape in decoder.steps)
+    assert graphs.captures == 2
 
 
 def test_running_out_of_memory_costs_one_batch_its_graph(model, graphs, monkeypatch, caplog):

@@ -13,6 +13,7 @@ from trunktune.answers import answer_type_for
 from trunktune.answers.decoding import Decoder, Reply
 from trunktune.data.conversation import Message
 from trunktune.data.questions import Question
+from trunktune.models.hardware import choose_device
 from trunktune.models.loading import load_for_inference
 from trunktune.models.memory_budget import Memory, explain_out_of_memory
 from trunktune.models.stored import ModelSpec
@@ -21,6 +22,7 @@ from trunktune.prompts.prompter import Prompter
 from trunktune.runtime.progress import AdvanceProgress, progress
 from trunktune.tree.generation import Decoding, Guide, context_length, generate
 from trunktune.tree.merge import Ids
+from trunktune.tree.static_decoder import exclusive_use_of
 
 TOKEN_LIMIT_WITHOUT_REFERENCES = 256
 CHARACTERS_TOKENIZED_AT_ONCE = 2**15
@@ -45,7 +47,7 @@ class LocalModel:
 
     @cached_property
     def network(self) -> PreTrainedModel:
-        with explain_out_of_memory():
+        with explain_out_of_memory(), exclusive_use_of(choose_device(self.spec.base.device)):
             return load_for_inference(self.spec.base, self.spec.weights)
 
     @cached_property

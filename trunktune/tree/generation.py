@@ -18,7 +18,7 @@ from trunktune.tree.kv_cache import (
 from trunktune.tree.merge import Ids, shared_length
 from trunktune.tree.padded_generation import decode_padded, padded_batches
 from trunktune.tree.rounding import SIZE_MULTIPLE
-from trunktune.tree.static_decoder import decodes_statically, static_decoder_for
+from trunktune.tree.static_decoder import decodes_statically, exclusive_use_of, static_decoder_for
 
 ROWS_SHARE = 0.875
 """The share of a static cache that a batch's rows may fill."""
@@ -48,7 +48,7 @@ def generate(
             answerable.append(index)
     decode = _decode_together if uses_tree_attention(model) else decode_padded
     advance = advance or (lambda _: None)
-    with static_decoder_for(model, decoding) as static:
+    with exclusive_use_of(model.device), static_decoder_for(model, decoding) as static:
         for indices in batches_for(model, prompts, answerable, decoding):
             batch = [rows[index] for index in indices]
             if not (static and static.try_to_decode(model, batch, decoding, advance)):

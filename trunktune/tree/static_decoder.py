@@ -5,9 +5,10 @@ every kind of decoding, and so that capturing it uses up no random numbers.
 """
 
 import logging
+import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, count
@@ -23,13 +24,7 @@ from trunktune.tree.cuda_graph import GraphPool
 from trunktune.tree.decoding import Decoding, Row, append_tokens, choose_tokens, extend_answers
 from trunktune.tree.kv_cache import read_next_tokens, read_prompts, tree_of_prompts
 from trunktune.tree.padded_generation import rotation_depends_on_length
-from trunktune.tree.static_cache import (
-    CacheMemory,
-    CacheShape,
-    PreallocatedCache,
-    StaticStep,
-    power_of_two,
-)
+from trunktune.tree.static_cache import CacheMemory, CacheShape, PreallocatedCache, StaticStep
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +36,12 @@ MAX_KEPT_SHARE = 0.25
 
 _decoders: weakref.WeakKeyDictionary[nn.Module, "StaticDecoder"] = weakref.WeakKeyDictionary()
 _failed_models: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+_gpu_lock = threading.RLock()
+
+
+def exclusive_use_of(device: torch.device) -> AbstractContextManager[object]:
+    """Make threads take turns on GPUs. During a capture, no thread may wait for any of them."""
+    return _gpu_lock if device.type in DEVICE_TYPES else nullcontext()
 
 
 def decodes_statically(model: PreTrainedModel) -> bool:
@@ -72,7 +73,7 @@ def static_decoder_for(
     if not decodes_statically(model):
         yield None
         return
-    # While it is lent, no other thread can find it, and an error drops it.
+    # It is put back only at the end, so that an error drops it.
     decoder = _decoders.pop(model, None)
     settings = _frozen_settings(model)
     if decoder is None or decoder.settings != settings:
@@ -174,7 +175,7 @@ class StaticDecoder:
             return None
         is_one_too_many = shape not in self.steps and len(self.steps) == MAX_GRAPHS
         if shape.tokens > self.memory.tokens or is_one_too_many:
-            self.reset(min(power_of_two(shape.tokens), decoding.cache_tokens))
+            self.reset(shape.tokens)
         cache.place_in(self.memory, shape)
         logits = read_prompts(model, cache, decoding.pass_tokens)
 
@@ -200,7 +201,7 @@ class StaticDecoder:
             replay = self.graphs.capture(partial(step.run, weak_model))
             captured = _CapturedStep(step, replay)
             found = captured.logits_after(tokens, slot).float()
-            difference = float(((found - expected).norm(dim=1) / expected.norm(dim=1)).max())
+            difference = _relative_difference(found, expected)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # A device, or a model's code, may refuse in many ways.
@@ -210,6 +211,16 @@ class StaticDecoder:
         if not difference <= (5e-3 if is_float32 else 0.1):  # NaN fails this too.
             raise _UnusableGraphError(f"its logits differ by {difference:.1%}")
         return captured
+
+
+def _relative_difference(found: Tensor, expected: Tensor) -> float:
+    """Return the worst row's error, apart from a shift of all its logits.
+
+    A shift changes no probability, and in bfloat16 rounding alone makes one of up to a tenth.
+    """
+    errors = found - expected
+    errors -= errors.mean(dim=1, keepdim=True)
+    return float((errors.norm(dim=1) / expected.norm(dim=1)).max())
 
 
 def _write_answers(
@@ -255,8 +266,10 @@ def _write_guided_answers(
         unfinished = _without_finished(unfinished, finished)
         if not unfinished:
             return
-        tokens = torch.tensor([row.answer[-1:] for row in rows], device=logits.device)
-        logits = captured.logits_after(tokens, slot)
+        tokens = [[0]] * len(rows)  # The ending that a guide dictates may have no embedding.
+        for index in unfinished:
+            tokens[index] = rows[index].answer[-1:]
+        logits = captured.logits_after(torch.tensor(tokens, device=logits.device), slot)
 
 
 def _without_finished(indices: list[int], finished: list[bool]) -> list[int]:
