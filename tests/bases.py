@@ -13,7 +13,6 @@ from tiny import tiny_model
 from tiny_tokenizers import CHATML, CHATML_TOKENS, tiny_tokenizer
 from trainings import short_run, trained
 
-_TRL_TEMPLATES = Path(find_spec("trl").origin).parent / "chat_templates"
 _CONTROL_TOKEN = re.compile(r"<\|[\w\"-]+\|?>|<\w+\|>|<(?:start|end)_of_\w+>|\[/?[A-Z_]{4,}\]")
 
 
@@ -36,7 +35,9 @@ def save_multimodal(base, family="gemma3"):
 def save_family(folder, family, seed=0, tokenizer_family="byte_level", **settings):
     """Save a tiny model of one of `FAMILIES`, with a tokenizer and the family's template."""
     chat = FAMILIES[family]
-    template = (_TRL_TEMPLATES / f"{chat.template}.jinja").read_text(encoding="utf-8")
+    # TRL is looked up only here, because the GPU tests import this file and do without it.
+    templates = Path(find_spec("trl").origin).parent / "chat_templates"
+    template = (templates / f"{chat.template}.jinja").read_text(encoding="utf-8")
     control = sorted({*_CONTROL_TOKEN.findall(template), *chat.stops})
     tokenizer = tiny_tokenizer(tokenizer_family, template, control)
     stops = tokenizer.convert_tokens_to_ids([*chat.stops, "</s>"])

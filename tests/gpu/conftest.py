@@ -1,6 +1,7 @@
 """Fixtures for the tests of what trunktune promises on a GPU. `make test-gpu` runs them."""
 
 import logging
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -12,6 +13,20 @@ FALLBACK_LOGGERS = (
     "trunktune.tree.static_decoder",
     "trunktune.training.static",
 )
+# A machine that has only torch, transformers, peft and accelerate lacks these.
+PACKAGES_FOR_WHOLE_RUNS = ("datasets", "jsonschema", "llguidance", "zenml")
+
+
+class UninstalledModule(pytest.Module):
+    def collect(self):
+        pytest.skip(f"{self.path.name} needs `make install`.")
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    """Skip the whole runs without importing them, where their imports would fail."""
+    if module_path.name == "test_runs.py" and not all(map(find_spec, PACKAGES_FOR_WHOLE_RUNS)):
+        return UninstalledModule.from_parent(parent, path=module_path)
+    return None
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,11 @@
 """A replayed graph does what its function does, and a failed capture leaves the GPU usable."""
 
+import gc
+
 import pytest
 import torch
 
-from trunktune.tree.cuda_graph import GraphPool
+from trunktune.tree.cuda_graph import GraphPool, idle_graph_bytes
 
 
 def test_replays_read_the_inputs_anew(device):
@@ -33,6 +35,15 @@ def test_a_graph_outlives_another_pool(cuda):
         GraphPool(cuda).capture(lambda: inputs @ inputs.T)
     torch.cuda.empty_cache()
     torch.testing.assert_close(kept(), inputs @ inputs.T)
+
+
+def test_a_graphs_working_memory_counts_as_idle_until_it_is_freed(cuda):
+    gc.collect()
+    before = idle_graph_bytes(cuda)
+    replay = GraphPool(cuda).capture(lambda: torch.ones(2**26, device=cuda).sum())
+    assert idle_graph_bytes(cuda) - before >= 4 * 2**26
+    del replay
+    assert idle_graph_bytes(cuda) == before
 
 
 def test_a_function_that_waits_is_refused_and_the_gpu_goes_on_working(cuda):

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
+from unittest import mock
 
 import pytest
 import torch
@@ -21,6 +23,7 @@ from trunktune.models import placement
 from trunktune.models.loading import load_base
 from trunktune.models.memory_budget import Memory
 from trunktune.models.strict_loading import load_complete
+from trunktune.tree.cuda_graph import GraphPool
 from trunktune.tree.probe import enable_trees
 
 
@@ -34,6 +37,28 @@ def two_old_gpus(monkeypatch):
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda gpu: (free[gpu], 10**9))
     return free
+
+
+def test_memory_that_a_graph_works_in_is_not_free(monkeypatch):
+    """Between replays a graph's activations are no tensors, so torch reports them as unused."""
+    gpu = torch.device("cuda", 0)
+    segments = [
+        {"device": 0, "segment_pool_id": (0, 0), "total_size": 3000, "allocated_size": 2000},
+        {"device": 0, "segment_pool_id": (1, 0), "total_size": 9000, "allocated_size": 1000},
+    ]
+    answers = {"mem_get_info": (1000, 13_000), "memory_snapshot": segments}
+    answers |= {"memory_reserved": 12_000, "memory_allocated": 3000}
+    answers |= {"Stream": mock.Mock(), "current_stream": mock.Mock()}
+    answers |= {"device": nullcontext(), "stream": nullcontext()}
+    for name, answer in answers.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    monkeypatch.setattr(GraphPool, "_record", lambda *_: (mock.Mock(pool=lambda: (1, 0)), None))
+    memory = Memory(mock.Mock(device=gpu))
+
+    replay = GraphPool(gpu).capture(lambda: None)
+    assert memory._free_bytes() == 2000
+    del replay
+    assert memory._free_bytes() == 10_000
 
 
 def test_no_kernels_are_fetched(base_model, monkeypatch):

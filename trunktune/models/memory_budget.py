@@ -15,6 +15,7 @@ from trunktune.runtime.limits import free_memory
 from trunktune.tree.attention import uses_tree_attention
 from trunktune.tree.budget import Budget
 from trunktune.tree.cache_size import bytes_per_cached_token, delta_rule_width, layer_configs
+from trunktune.tree.cuda_graph import idle_graph_bytes
 
 # Larger passes gain little speed, as the matrix products already run at their full rate.
 MAX_TOKENS_PER_PASS = {"cpu": 2048, "mps": 4096, "cuda": 32_768}
@@ -84,7 +85,7 @@ class Memory:
         device = self.model.device
         if device.type == "cuda":
             unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-            return torch.cuda.mem_get_info(device)[0] + unused
+            return torch.cuda.mem_get_info(device)[0] + unused - idle_graph_bytes(device)
         return free_memory() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 

@@ -20,6 +20,9 @@ from torch import Tensor
 Result = TypeVar("Result")
 
 _idle_streams: defaultdict[torch.device, list[torch.cuda.Stream]] = defaultdict(list)
+_live_pool_ids: "weakref.WeakKeyDictionary[GraphPool, tuple[int, int]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 class GraphPool:
@@ -57,6 +60,7 @@ class GraphPool:
                 graph, result = self._record(function)
         finally:
             caller_stream.wait_stream(self._stream)
+        _live_pool_ids[self] = graph.pool()
         return partial(self._replay, graph, result)
 
     def _record(self, function: Callable[[], Result]) -> tuple[torch.cuda.CUDAGraph, Result]:
@@ -84,6 +88,21 @@ class GraphPool:
         """This is a method, so that whoever can replay one graph keeps the whole pool alive."""
         graph.replay()
         return result
+
+
+def idle_graph_bytes(device: torch.device) -> int:
+    """Return the memory that holds no tensor, but that only the graphs' replays may use.
+
+    A pool that has been freed does not count, as the allocator takes its memory back on demand.
+    """
+    pool_ids = set(_live_pool_ids.values())
+    if not pool_ids:
+        return 0
+    return sum(
+        segment["total_size"] - segment["allocated_size"]
+        for segment in torch.cuda.memory_snapshot()
+        if segment["device"] == device.index and segment["segment_pool_id"] in pool_ids
+    )
 
 
 def is_capturing(tensor: Tensor) -> bool:
