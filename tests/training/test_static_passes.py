@@ -11,7 +11,7 @@ import torch
 from torch.nn.attention import flex_attention
 
 from recorded_graphs import Recording
-from static_steps import LORA, assert_step_equals_rows, model_pair, static_step
+from static_steps import LORA, assert_step_equals_rows, model_pair, run_passes, static_step
 from support import colour_rows, write_rows
 from tiny import TREE_MODELS, related_examples, tiny_model, with_trees
 from trainings import (
@@ -34,6 +34,7 @@ from trunktune.training.static.support import unsupported_by_model
 from trunktune.tree.budget import Budget
 from trunktune.tree.cuda_graph import GraphPool
 from trunktune.tree.flex import attend_in_blocks
+from trunktune.tree.merge import Example
 
 SMALL = related_examples(seed=1, count=3)
 MEDIUM = related_examples(seed=2, count=5)
@@ -153,6 +154,18 @@ def test_a_failure_is_reported_once_and_changes_no_gradient(
     assert_step_equals_rows(step, plain, [SMALL, MEDIUM])
     assert caplog.text.count("The static step is switched off") == 1 and reason in caplog.text
     assert not step.holds_memory
+
+
+def test_a_batch_that_is_learnt_perfectly_passes_the_check(recorded):
+    """Its own gradient is nothing but rounding, of which no relative error can be taken."""
+    model, plain = model_pair(lora=None)
+    prompt = [5, 6, 7]
+    with torch.no_grad():
+        model.lm_head.weight *= 10_000
+        answer = plain(torch.tensor([prompt])).logits[0, -1].argmax().item()
+    step = static_step(model, compiler=uncompiled)
+    assert run_passes(step, [[Example.of(prompt, [answer])]]) == 0
+    assert step.passes
 
 
 def test_a_failure_in_the_middle_of_a_step_keeps_the_earlier_passes(recorded, monkeypatch):
