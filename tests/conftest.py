@@ -91,6 +91,13 @@ def separate_response_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def freeze_lasting_objects():
+    """Loading a model collects garbage, which need not walk the libraries each time."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.hookimpl(tryfirst=True)  # The markers must be there before `-m` selects by them.
 def pytest_collection_modifyitems(config, items):
     runs_gpu_tests = config.getoption("device") is not None
@@ -104,7 +111,6 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.slow)
     # The longest tests start first, or they would end alone while the other core idles.
     items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
-    gc.freeze()  # Loading a model collects garbage, which need not walk the libraries each time.
 
 
 def functions_of(item):

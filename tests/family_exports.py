@@ -1,7 +1,6 @@
 """Train a tiny model of each current family on the parcel task, under the family's own template."""
 
 import json
-import os
 import re
 import runpy
 from dataclasses import dataclass
@@ -14,7 +13,6 @@ from openai import OpenAI
 import bases
 import gguf_models
 from chat_templates import TRL_TEMPLATES
-from llama_cpp import ONE_THREAD
 from parcels import Depot, parcel_rows, tuned_predictions
 from support import chat, merged
 from trainings import LINEAGE
@@ -69,7 +67,8 @@ class Tuned:
     rows: list
 
     def export(self, name, **options):
-        with patch.dict(os.environ, ONE_THREAD):
+        # llama-server renders these templates slowly. The promoted versions get the whole check.
+        with patch("trunktune.export.gguf.server_check.MAX_PROMPTS", 4):
             check = export(self.model, self.data.prompts, LINEAGE, self.folder / name, **options)
         assert check.agrees, check.sentence()
         return self.folder / name

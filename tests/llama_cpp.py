@@ -16,9 +16,6 @@ needs_llama_cpp = pytest.mark.skipif(
 )
 needs_ollama = pytest.mark.skipif(not shutil.which("ollama"), reason="Ollama is not installed.")
 
-# The export's own llama-server takes every core, and its threads spin while others are busy.
-ONE_THREAD = {"OMP_THREAD_LIMIT": "1"}
-
 
 @contextmanager
 def llama_server(model, *options):

@@ -1,6 +1,7 @@
 """An export replaces the files of the earlier export, and never one of the user's."""
 
 import json
+from unittest.mock import patch
 
 import fsspec
 import pytest
@@ -56,6 +57,14 @@ def folder(request, tmp_path):
 def tuned(tmp_path_factory):
     model, data = tuned_on(save_base(tmp_path_factory.mktemp("tuned") / "base"), max_steps=1)
     return model, data.prompts
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_check_for_all(tuned, tmp_path_factory):
+    """Check the model's answers only once, as these tests are about files."""
+    check = export(*tuned, LINEAGE, tmp_path_factory.mktemp("checked") / "out")
+    with patch("trunktune.export.folder.compare_with_evaluated", return_value=check):
+        yield
 
 
 def test_the_users_files_stay_and_no_file_of_the_earlier_export_does(tuned, folder):

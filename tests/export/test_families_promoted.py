@@ -3,7 +3,7 @@
 import pytest
 
 from family_exports import PARAMETERS, ask, card_request, save_chat_model
-from llama_cpp import ONE_THREAD, llama_server, needs_llama_cpp
+from llama_cpp import llama_server, needs_llama_cpp
 from one_process import commands_in
 from parcels import parcel_rows
 from support import Project, merged, write_rows
@@ -14,9 +14,7 @@ def commands(tmp_path_factory):
     folder = tmp_path_factory.mktemp("families")
     write_rows(folder / "data" / "train.csv", parcel_rows(range(10, 70)))
     write_rows(folder / "data" / "test.csv", parcel_rows(range(70, 100)))
-    project = Project(folder, {})
-    project.environment |= ONE_THREAD
-    with commands_in(project) as commands:
+    with commands_in(Project(folder, {})) as commands:
         yield commands
 
 

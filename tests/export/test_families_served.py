@@ -1,8 +1,6 @@
 """Each current family's export gives the answer alone, in transformers, llama-server and Ollama."""
 
 import json
-import os
-from unittest.mock import patch
 
 import pytest
 import torch
@@ -11,7 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 import gguf_models
 from bases import tuned_on
 from family_exports import ask, card_request, run_card_example, template_named, tuned
-from llama_cpp import ONE_THREAD, llama_server, needs_llama_cpp, needs_ollama, ollama_server, post
+from llama_cpp import llama_server, needs_llama_cpp, needs_ollama, ollama_server, post
 from parcels import parcel_rows
 from support import chat
 from trainings import LINEAGE
@@ -162,8 +160,7 @@ def test_a_model_whose_yarn_ollama_gets_wrong_has_no_modelfile(tmp_path):
     model, run = tuned_on(
         gguf_models.save_family(tmp_path / "base", *gguf_models.FAMILIES["Qwen3"]), max_steps=1
     )
-    with patch.dict(os.environ, ONE_THREAD):
-        check = export(model, run.prompts, LINEAGE, tmp_path / "out", gguf="f16")
+    check = export(model, run.prompts, LINEAGE, tmp_path / "out", gguf="f16")
     card = (tmp_path / "out" / "README.md").read_text()
     assert "YaRN" in check.sentence() and "YaRN" in card and "ollama create" not in card
     assert (tmp_path / "out" / "model.gguf").exists()
