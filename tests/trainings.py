@@ -47,7 +47,10 @@ class InterruptingWatcher(Watcher):
     def store_checkpoint(self, checkpoint):
         if not self.checkpoint:
             self.checkpoint = shutil.copytree(checkpoint, self.folder / checkpoint.name)
-            raise KeyboardInterrupt
+            self.interrupt(checkpoint)
+
+    def interrupt(self, checkpoint):
+        raise KeyboardInterrupt
 
     def fetch_checkpoint(self, folder):
         return self.checkpoint

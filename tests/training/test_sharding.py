@@ -1,7 +1,6 @@
 """Two processes that each hold half the model train it as one process would."""
 
 import json
-import shutil
 
 import psutil
 import pytest
@@ -11,10 +10,9 @@ from transformers import AutoModelForCausalLM
 from bases import save_base
 from forked_workers import fork_workers
 from support import colour_parameters, colour_rows, write_rows
-from trainings import assert_same_run, dpo_config, pairs, short_run, trained
+from trainings import InterruptingWatcher, assert_same_run, dpo_config, pairs, short_run, trained
 from trunktune import Config, load_config
 from trunktune.errors import UserError
-from trunktune.training.checkpoints import Watcher
 
 SHARDED = {"processes": 2, "sharding": "fsdp"}
 
@@ -54,23 +52,13 @@ def test_dpo_on_every_weight_of_a_tied_model_with_chunked_logits(tmp_path, monke
     torch.testing.assert_close(found.state_dict(), expected.state_dict(), rtol=0, atol=1e-5)
 
 
-class KillingWatcher(Watcher):
-    """Copies the first checkpoint and kills its workers. The next run resumes from the copy."""
+class KillingWatcher(InterruptingWatcher):
+    """Interrupts the run by killing its workers."""
 
-    def __init__(self, folder):
-        super().__init__()
-        self.folder = folder
-        self.checkpoint = None
-
-    def store_checkpoint(self, checkpoint):
-        if not self.checkpoint:
-            self.checkpoint = shutil.copytree(checkpoint, self.folder / checkpoint.name)
-            for child in psutil.Process().children(recursive=True):
-                if str(checkpoint.parent / "job.json") in child.cmdline():
-                    child.kill()
-
-    def fetch_checkpoint(self, folder):
-        return self.checkpoint
+    def interrupt(self, checkpoint):
+        for child in psutil.Process().children(recursive=True):
+            if str(checkpoint.parent / "job.json") in child.cmdline():
+                child.kill()
 
 
 @pytest.mark.slow

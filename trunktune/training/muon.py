@@ -17,6 +17,7 @@ from torch.optim.adamw import adamw
 from transformers import TrainingArguments
 
 from trunktune.models.adapters import trainable_weights
+from trunktune.runtime.private.torch_internals import add_to_each, lerp_each, scale_each
 
 MOMENTUM = 0.9
 NEWTON_SCHULZ_STEPS = 5
@@ -67,13 +68,13 @@ class Muon(torch.optim.Optimizer):
     def _muon_step(self, weights: list[Any], rate: float, weight_decay: float) -> None:
         gradients = [weight.grad for weight in weights]
         momenta = self._state_tensors(weights, "momentum")
-        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        lerp_each(momenta, gradients, 1 - MOMENTUM)
         nesterov_momenta = torch.stack(gradients).lerp_(torch.stack(momenta), MOMENTUM)
         updates = orthogonalise(nesterov_momenta.float()).to(weights[0].dtype)
         if weight_decay:
-            torch._foreach_mul_(weights, 1 - rate * weight_decay)
+            scale_each(weights, 1 - rate * weight_decay)
         step_size = rate * ADAMW_STEP_SIZE * math.sqrt(max(weights[0].shape))
-        torch._foreach_add_(weights, updates.unbind(), alpha=-step_size)
+        add_to_each(weights, updates.unbind(), factor=-step_size)
 
     def _adamw_step(self, weights: list[Any], group: dict[str, Any]) -> None:
         adamw(

@@ -36,3 +36,8 @@ def pad_tree(tree: TokenTree) -> TokenTree:
         depths=np.append(tree.depths, np.arange(padding)),
         subtree_end=np.append(tree.subtree_end, np.full(padding, size + padding)),
     )
+
+
+def power_of_two(size: int) -> int:
+    """Round up to a power of two."""
+    return 1 << (size - 1).bit_length()

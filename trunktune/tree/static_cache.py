@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from trunktune.tree.attention import AttentionLayer
 from trunktune.tree.kv_cache import LayerCache, SharedPrefixCache
 from trunktune.tree.recurrence import Recurrence
-from trunktune.tree.rounding import round_up
+from trunktune.tree.rounding import power_of_two, round_up
 
 MIN_PREFIX_TOKENS = 128
 MIN_SLOTS = 64
@@ -36,11 +36,6 @@ class CacheShape:
         common = CacheShape(prefix, power_of_two(self.rows), slots)
         tight = CacheShape(round_up(self.prefix), self.rows, round_up(self.slots))
         return next((shape for shape in (common, tight) if shape.tokens <= max_tokens), None)
-
-
-def power_of_two(size: int) -> int:
-    """Round up to a power of two."""
-    return 1 << (size - 1).bit_length()
 
 
 class CacheMemory:

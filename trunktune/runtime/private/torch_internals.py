@@ -28,9 +28,18 @@ def silu_backward_into(result: Tensor, grad: Tensor, inputs: Tensor) -> None:
     torch.ops.aten.silu_backward.grad_input(grad, inputs, grad_input=result)
 
 
-def add_to_each(totals: list[Tensor], values: Sequence[Tensor]) -> None:
-    """Add each value to its total. A GPU takes a few kernels for all of them."""
-    torch._foreach_add_(totals, list(values))
+def add_to_each(totals: list[Tensor], values: Sequence[Tensor], factor: float = 1) -> None:
+    """Add `factor` times each value to its total. A GPU takes a few kernels for all of them."""
+    torch._foreach_add_(totals, list(values), alpha=factor)
+
+
+def lerp_each(tensors: list[Tensor], ends: list[Tensor], share: float) -> None:
+    """Move each tensor this share of the way to its end."""
+    torch._foreach_lerp_(tensors, ends, share)
+
+
+def scale_each(tensors: list[Tensor], factor: float) -> None:
+    torch._foreach_mul_(tensors, factor)
 
 
 def zero_each(tensors: list[Tensor]) -> None:

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from trunktune.tree.flex import BLOCK_SIZE
 from trunktune.tree.merge import TokenTree
+from trunktune.tree.rounding import power_of_two
 
 COMPILE_SECONDS = 90
 """What one size is taken to cost. It errs high, so that a doubtful run does not compile."""
@@ -38,8 +39,7 @@ class Size:
 
 def _round_up(count: int) -> int:
     """Round to whole blocks, and to one of eight steps between two powers of two."""
-    next_power_of_two = 1 << (count - 1).bit_length()
-    multiple = max(next_power_of_two // 16, BLOCK_SIZE)
+    multiple = max(power_of_two(count) // 16, BLOCK_SIZE)
     return max(count + -count % multiple, BLOCK_SIZE)
 
 
