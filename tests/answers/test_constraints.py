@@ -95,7 +95,7 @@ def test_labels_and_confidence_are_those_of_plain_rows(encoder, family):
         assert answer == expected.sequences[0, len(prompt) :].tolist()
         assert reply.text == LABELS[targets.index(answer)]
         shares = [scores.softmax(-1).max().item() for scores in expected.scores]
-        assert reply.confidence == pytest.approx(math.prod(shares), rel=1e-3)
+        assert math.exp(reply.logprob) == pytest.approx(math.prod(shares), rel=1e-3)
 
 
 @pytest.mark.parametrize("family", ["llama", "mamba"])

@@ -12,7 +12,7 @@ from parcels import VEHICLES, Depot, Scripted, parcel_rows
 from support import chat, write_rows
 from trainings import LINEAGE
 from trunktune.answers import answer_type_for
-from trunktune.answers.confidence import calibration_error, fit_calibration
+from trunktune.answers.confidence import advised_thresholds, calibration_error, fit_scaling
 from trunktune.commands.audit.suspects import audit_data
 from trunktune.evaluation.evaluator import Evaluator
 from trunktune.evaluation.intervals import paired_interval
@@ -61,7 +61,8 @@ def test_calibration_recovers_the_true_chances_of_an_overconfident_model():
     odds = rng.normal(2, 2, 22_000)
     chance, claimed = 1 / (1 + np.exp(-odds)), -np.log1p(np.exp(-2 * odds - 1))
     right = rng.random(len(odds)) < chance
-    calibration = fit_calibration(claimed[:2000], right[:2000])
+    calibration = fit_scaling(claimed[:2000], right[:2000])
+    thresholds = advised_thresholds(calibration.confidence(claimed[:2000]), right[:2000])
     confidence, right = calibration.confidence(claimed[2000:]), right[2000:]
     assert np.abs(confidence - chance[2000:]).mean() < 0.02
     assert (
@@ -69,13 +70,13 @@ def test_calibration_recovers_the_true_chances_of_an_overconfident_model():
         < 0.02
         < calibration_error(np.exp(claimed[2000:]), right)
     )
-    assert len(calibration.thresholds) > 2
-    for threshold in calibration.thresholds:
+    assert len(thresholds) > 2
+    for threshold in thresholds:
         assert right[confidence >= threshold.least].mean() == pytest.approx(threshold.aim, abs=0.02)
 
 
 def test_all_right_on_validation_data_is_not_certainty():
-    assert 0.98 < fit_calibration(np.zeros(200), np.ones(200, bool)).confidence(0.0) < 0.999
+    assert 0.98 < fit_scaling(np.zeros(200), np.ones(200, bool)).confidence(0.0) < 0.999
 
 
 def test_a_model_of_labels_from_training_to_export(base_model, tmp_path):

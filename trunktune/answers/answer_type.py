@@ -1,10 +1,15 @@
 """What an answer type provides to the data, to decoding, to the export and to the report."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Protocol, Self
 
-from trunktune.answers.decoding import Decoder
+import numpy as np
+
+from trunktune.answers.confidence import fit_scaling
+from trunktune.answers.decoding import Decoder, Reply
 from trunktune.config import AnswersConfig
 from trunktune.data.answer_form import AnswerForm
 from trunktune.data.cells import BadRecord
@@ -99,7 +104,7 @@ class AnswerType(ABC):
         """The text that explains the form to a model that was not trained on it."""
         return ""
 
-    def decoder(self, encoder: Encoder, calibration: Calibration | None = None) -> Decoder:
+    def decoder(self, encoder: Encoder) -> Decoder:
         """Return the decoder for a local model that has this encoder."""
         return Decoder(encoder)
 
@@ -118,6 +123,27 @@ class AnswerType(ABC):
         `answer_prefix` is what the model was trained to write before every answer.
         """
         return {}
+
+    # Confidence
+
+    def is_right(self, answer: str, reference: str) -> bool:
+        """Return whether an answer is wholly right, which is what its confidence is about."""
+        return answer == reference
+
+    def fit_calibration(self, replies: Sequence[Reply], references: Sequence[str]) -> Calibration:
+        """Fit the confidence to replies to validation questions. Each has a `logprob`."""
+        pairs = zip(replies, references, strict=True)
+        is_right = np.array([self.is_right(reply.text, reference) for reply, reference in pairs])
+        scaling = fit_scaling(np.array([reply.logprob for reply in replies]), is_right)
+        return Calibration(**dict(scaling), rows=len(replies))
+
+    def with_confidence(self, reply: Reply, calibration: Calibration | None) -> Reply:
+        """Return the reply with the confidence that follows from its `logprob`, if it has one."""
+        if reply.logprob is None:
+            return reply
+        if calibration is None:
+            return replace(reply, confidence=math.exp(reply.logprob))
+        return replace(reply, confidence=float(calibration.confidence(reply.logprob)))
 
     # Showing a model
 

@@ -1,18 +1,10 @@
 """Calibrate a model's confidence on validation data, and measure how well that holds."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
-from trunktune.answers.answer_type import askable_questions
-from trunktune.data.conversation import Conversation
-from trunktune.data.leakage import TrainedPrompts
-from trunktune.data.prompts import Prompts
-from trunktune.data.questions import Question
-from trunktune.models.calibration import Calibration, Threshold, log_odds
-from trunktune.prompts.tokens import Tokens
-from trunktune.runtime.local_files import write_json_lines
+from trunktune.models.calibration import Scaling, Threshold, log_odds
 
 MIN_CALIBRATION_RECORDS = 100
 MAX_CALIBRATION_RECORDS = 5000
@@ -22,30 +14,8 @@ MIN_RECORDS_ABOVE_THRESHOLD = 30
 ERROR_BINS = 10
 
 
-def store_calibration_questions(prompts: Prompts, tokens_folder: Path) -> None:
-    """Store the validation questions with the tokens, as the training step gets no prompts."""
-    questions = askable_questions(prompts, "validation")
-    lines = ([question.conversation.to_json(), question.index] for question in questions)
-    write_json_lines(tokens_folder / "labelled.jsonl", lines)
-
-
-def calibration_questions(tokens: Tokens, trained: TrainedPrompts) -> tuple[list[Question], int]:
-    """Return the validation questions that were not trained on, and the number that were."""
-    questions: list[Question] = []
-    seen = 0
-    for chat, index in tokens.lines("labelled"):
-        question = Question(Conversation.from_json(chat), index)
-        if any(trained.contain([question])):
-            seen += 1
-        else:
-            questions.append(question)
-        if len(questions) == MAX_CALIBRATION_RECORDS:
-            break
-    return questions, seen
-
-
-def fit_calibration(logprobs: np.ndarray, is_right: np.ndarray) -> Calibration:
-    """Fit Platt scaling to the answers' log-probabilities, and choose thresholds to advise."""
+def fit_scaling(logprobs: np.ndarray, is_right: np.ndarray) -> Scaling:
+    """Fit Platt scaling to the log-probabilities of answers, or of parts of answers."""
     # Every command reads this module, and most should not wait for scikit-learn.
     from sklearn.linear_model import LogisticRegression  # noqa: PLC0415
 
@@ -64,13 +34,15 @@ def fit_calibration(logprobs: np.ndarray, is_right: np.ndarray) -> Calibration:
     if slope <= 0:  # The model's own probability says nothing, so every answer gets the accuracy.
         slope = 0.0
         offset = float(log_odds(np.log(targets.mean())))
-    fitted = Calibration(slope=slope, offset=offset, rows=count)
-    # A threshold that meets several targets is listed once, with the highest.
-    thresholds = {
-        threshold.least: threshold
-        for threshold in _lowest_thresholds(fitted.confidence(logprobs), is_right)
+    return Scaling(slope=slope, offset=offset)
+
+
+def advised_thresholds(confidence: np.ndarray, is_right: np.ndarray) -> list[Threshold]:
+    """Return the thresholds to advise. One that meets several targets aims at the highest."""
+    by_confidence = {
+        threshold.least: threshold for threshold in _lowest_thresholds(confidence, is_right)
     }
-    return fitted.model_copy(update={"thresholds": list(thresholds.values())})
+    return list(by_confidence.values())
 
 
 def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:

@@ -47,7 +47,10 @@ class Reply:
     """Whether an unanswerable question may be answered at another try."""
     seconds: float = 0.0
     prompt_tokens: int = 0
+    logprob: float | None = None
+    """The answer's log-probability under constrained decoding, if its type has a confidence."""
     confidence: float | None = None
+    """The chance that the answer is right. Without a calibration, the model's own probability."""
     reasoning: str = ""
     calls: tuple[Call, ...] = ()
     """The tool calls that a local model wrote. `text` has them too, in the template's notation."""

@@ -140,7 +140,7 @@ class JsonAnswers(AnswerType):
         schema = json.dumps(self.schema, ensure_ascii=False)
         return f"Answer with JSON alone, which follows this schema:\n{schema}"
 
-    def decoder(self, encoder: Encoder, calibration: Calibration | None = None) -> JsonDecoder:
+    def decoder(self, encoder: Encoder) -> JsonDecoder:
         return JsonDecoder(self.form, encoder)
 
     def check_decodable(self, prompts: Prompts, encoder: Encoder) -> list[str]:

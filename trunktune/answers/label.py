@@ -116,8 +116,8 @@ class LabelAnswers(AnswerType):
         listing = "\n".join(sorted(self.form.labels))
         return f"Answer with exactly one of these labels, and nothing else:\n{listing}"
 
-    def decoder(self, encoder: Encoder, calibration: Calibration | None = None) -> LabelDecoder:
-        return LabelDecoder(self.form, encoder, calibration)
+    def decoder(self, encoder: Encoder) -> LabelDecoder:
+        return LabelDecoder(self.form, encoder)
 
     def served_request_fields(self, answer_prefix: str = "") -> dict[str, Any]:
         """Use a llama.cpp grammar, because a `response_format` would put the label in quotes."""

@@ -1,6 +1,5 @@
 """Constrained decoding of labels, along a prefix tree of their tokens."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +10,6 @@ from numpy.typing import NDArray
 from trunktune.answers.decoding import Decoder, Reply, target_ids
 from trunktune.data.answer_form import AnswerForm
 from trunktune.errors import UserError
-from trunktune.models.calibration import Calibration
 from trunktune.prompts.encoding import Encoder
 from trunktune.prompts.rendering import Tools
 from trunktune.tree.merge import Ids
@@ -45,13 +43,10 @@ class LabelGuide:
 class LabelDecoder(Decoder):
     fixed_steps = 3  # Decoding ends as soon as only one label is left.
 
-    def __init__(
-        self, form: AnswerForm, encoder: Encoder, calibration: Calibration | None = None
-    ) -> None:
+    def __init__(self, form: AnswerForm, encoder: Encoder) -> None:
         super().__init__(encoder)
         targets = {label: target_ids(label, form, encoder) for label in form.labels}
         self.root = _prefix_tree(targets)
-        self.calibration = calibration
         self._longest_label = max(map(len, targets.values()))
 
     def token_limit(self, wanted: int) -> int:
@@ -63,11 +58,7 @@ class LabelDecoder(Decoder):
     def reply(self, prompt: Ids, ids: list[int], guide: LabelGuide, tools: Tools = ()) -> Reply:
         if guide.node.label is None:
             return Reply("", "unanswerable")
-        if self.calibration:
-            confidence = float(self.calibration.confidence(guide.logprob))
-        else:
-            confidence = math.exp(guide.logprob)
-        return Reply(guide.node.label, "stop", len(ids), confidence=confidence)
+        return Reply(guide.node.label, "stop", len(ids), logprob=guide.logprob)
 
 
 def _prefix_tree(targets: Mapping[str, list[int]]) -> LabelNode:

@@ -56,7 +56,7 @@ class LocalModel:
 
     @cached_property
     def decoder(self) -> Decoder:
-        return self.answer_type.decoder(self.prompter.encoder, self.spec.calibration)
+        return self.answer_type.decoder(self.prompter.encoder)
 
     def unload(self) -> None:
         """Free the weights. The next question loads them again."""
@@ -79,6 +79,7 @@ class LocalModel:
         for question, prompt, ids, guide in zip_longest(questions, prompts, answers, guides):
             tools = question.conversation.tools
             reply = decoder.reply(prompt, ids, guide, tools) if ids else Reply("", "unanswerable")
+            reply = self.answer_type.with_confidence(reply, self.spec.calibration)
             replies.append(replace(reply, seconds=seconds_each, prompt_tokens=len(prompt)))
         return replies
 

@@ -1,22 +1,14 @@
 """From tokens to a stored model."""
 
 import json
-import logging
 import shutil
 from pathlib import Path
 
-import numpy as np
-
 from trunktune.answers import answer_type_for
-from trunktune.answers.confidence import (
-    MIN_CALIBRATION_RECORDS,
-    calibration_questions,
-    fit_calibration,
-)
 from trunktune.config import BaseModelConfig, RewardSettings, TrainingConfig
-from trunktune.contenders.model import Model
 from trunktune.data.leakage import PromptHashRule, TrainedPrompts, read_hashes, write_hashes
 from trunktune.errors import UserError
+from trunktune.flow.calibrate import calibrate
 from trunktune.models.fingerprint import Fingerprint, fingerprint_of, model_damage
 from trunktune.models.start_from import exported_trained_prompts
 from trunktune.models.stored import (
@@ -37,8 +29,6 @@ from trunktune.training.sharding import check_machine
 from trunktune.training.training_checks import check_data_suits_settings, check_tokens_fit_model
 from trunktune.training.training_job import HISTORY_FILE, TrainingJob
 from trunktune.training.worker import train
-
-logger = logging.getLogger(__name__)
 
 
 def finetune(
@@ -68,7 +58,7 @@ def finetune(
     _run(job, watcher or Watcher())
     model = _store(job, base_model, start, fingerprint, inherited, max_new_tokens)
     if answer_type_for(tokens.manifest.form).has_confidence:
-        return _calibrate(model, tokens, base_model)
+        return calibrate(model, tokens, base_model)
     return model
 
 
@@ -157,28 +147,3 @@ def _store(
         history=History(**json.loads((job.output / HISTORY_FILE).read_bytes())),
     )
     return TunedModel.seal(folder, manifest)
-
-
-def _calibrate(stored: TunedModel, tokens: Tokens, hardware: BaseModelConfig) -> TunedModel:
-    """Have the model answer its validation records, to learn how far its confidence holds."""
-    questions, seen = calibration_questions(tokens, stored.trained_prompts())
-    if len(questions) < MIN_CALIBRATION_RECORDS:
-        besides = f", besides {seen:,} that it was trained on" if seen else ""
-        note = (
-            "The model gives no confidence, because calibrating it takes "
-            f"{MIN_CALIBRATION_RECORDS} validation records, and there are {len(questions)}"
-            f"{besides}. Add validation records, or raise data.validation_fraction."
-        )
-        logger.warning(note)
-        changes: dict[str, object] = {"omissions": [*stored.manifest.omissions, note]}
-    else:
-        model = Model(stored.path, precision=hardware.precision, device=hardware.device)
-        replies = model.reply(questions, model.token_limit, "the tuned model on validation data")
-        pairs = zip(replies, questions, strict=True)
-        is_right = np.array([reply.text == question.reference for reply, question in pairs])
-        logprobs = np.log([reply.confidence or np.finfo(float).tiny for reply in replies])
-        logger.info(
-            f"On {len(replies):,} validation records, its accuracy is {is_right.mean():.1%}."
-        )
-        changes = {"calibration": fit_calibration(logprobs, is_right)}
-    return TunedModel.seal(stored.path, stored.manifest.model_copy(update=changes))

@@ -21,14 +21,19 @@ class Threshold(Stored):
     aim: float | None = None
 
 
-class Calibration(Stored):
-    """Platt scaling: a line through the log-odds, fitted on `rows` validation records."""
+class Scaling(Stored):
+    """Platt scaling: a line through the log-odds of the model's own probability."""
 
     slope: float
     offset: float
-    rows: int
-    thresholds: list[Threshold] = []
 
     def confidence(self, logprobs: ArrayLike) -> np.ndarray:
         scaled = self.slope * log_odds(logprobs) + self.offset
         return np.asarray((1 + np.tanh(scaled / 2)) / 2)  # The sigmoid, without overflow.
+
+
+class Calibration(Scaling):
+    """The scaling of whole answers, fitted on `rows` validation records."""
+
+    rows: int
+    thresholds: list[Threshold] = []

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from trunktune.answers import answer_type_for
-from trunktune.answers.confidence import store_calibration_questions
+from trunktune.answers.calibration_questions import store_calibration_questions
 from trunktune.config import SPLITS, Identity
 from trunktune.data.conversation import Conversation
 from trunktune.data.leakage import hashes_to_remember
