@@ -7,12 +7,12 @@ import numpy as np
 
 from trunktune.answers.answer_type import ScoredAnswer
 from trunktune.answers.confidence import calibration_error
+from trunktune.answers.coverage import Coverage, measure_coverage
 from trunktune.artifacts import Stored
-from trunktune.models.calibration import Calibration, Threshold
+from trunktune.models.calibration import Calibration
 
 CONFUSIONS_SHOWN = 15
 EXAMPLES_SHOWN = 2
-USUAL_THRESHOLDS = [Threshold(least=least) for least in (0.5, 0.7, 0.9)]
 
 
 class LabelScore(Stored):
@@ -29,20 +29,6 @@ class Confusion(Stored):
     given: str
     count: int
     examples: list[str]
-
-
-class Coverage(Threshold):
-    """The share of the test items that reach a threshold, and the accuracy on those items."""
-
-    handled: float
-    right: float
-    interval: tuple[float, float]
-
-    def sentence(self) -> str:
-        return (
-            f"At a confidence of {self.least:g} or more it handles {self.handled:.0%} of the "
-            f"questions, and is right on {self.right:.1%} of those."
-        )
 
 
 class LabelReport(Stored):
@@ -75,7 +61,7 @@ def label_report(
     return LabelReport(
         scores=_label_scores(truths, predictions),
         confusions=_confusions(answers, truths),
-        coverage=_coverage(confidence, is_right, calibration),
+        coverage=measure_coverage(confidence, is_right, calibration),
         calibration_error=calibration_error(confidence, is_right),
         calibrated_on=calibration.rows if calibration else None,
     )
@@ -110,28 +96,3 @@ def _confusions(answers: Sequence[ScoredAnswer], truths: Sequence[str]) -> list[
         for (wanted, given), texts in prompts.items()
     ]
     return sorted(confusions, key=lambda confusion: -confusion.count)[:CONFUSIONS_SHOWN]
-
-
-def _coverage(
-    confidence: np.ndarray, is_right: np.ndarray, calibration: Calibration | None
-) -> list[Coverage]:
-    from scipy.stats import binomtest  # noqa: PLC0415
-
-    thresholds = []  # A model that is not calibrated gives no confidence to hold against one.
-    if calibration:
-        fitted = [threshold for threshold in calibration.thresholds if threshold.least]
-        thresholds = fitted or USUAL_THRESHOLDS
-    coverage = []
-    for threshold in [Threshold(least=0), *thresholds]:
-        handled = is_right[confidence >= threshold.least]
-        if len(handled):
-            interval = binomtest(int(handled.sum()), len(handled)).proportion_ci(method="wilson")
-            coverage.append(
-                Coverage(
-                    **dict(threshold),
-                    handled=len(handled) / len(is_right),
-                    right=handled.mean(),
-                    interval=(interval.low, interval.high),
-                )
-            )
-    return coverage

@@ -1,0 +1,48 @@
+"""Measure how many of the test items a model can handle alone at each confidence."""
+
+import numpy as np
+
+from trunktune.models.calibration import Calibration, Threshold
+
+USUAL_THRESHOLDS = [Threshold(least=least) for least in (0.5, 0.7, 0.9)]
+
+
+class Coverage(Threshold):
+    """The share of the test items that reach a threshold, and the accuracy on those items."""
+
+    handled: float
+    right: float
+    interval: tuple[float, float]
+
+    def sentence(self) -> str:
+        return (
+            f"At a confidence of {self.least:g} or more it handles {self.handled:.0%} of the "
+            f"questions, and is right on {self.right:.1%} of those."
+        )
+
+
+def measure_coverage(
+    confidence: np.ndarray, is_right: np.ndarray, calibration: Calibration | None
+) -> list[Coverage]:
+    """Return the coverage of all items, and then that of each threshold that any item reaches."""
+    # A cached run reads this module, and should not wait for SciPy.
+    from scipy.stats import binomtest  # noqa: PLC0415
+
+    thresholds = []  # A model that is not calibrated gives no confidence to hold against one.
+    if calibration:
+        fitted = [threshold for threshold in calibration.thresholds if threshold.least]
+        thresholds = fitted or USUAL_THRESHOLDS
+    coverage = []
+    for threshold in [Threshold(least=0), *thresholds]:
+        handled = is_right[confidence >= threshold.least]
+        if len(handled):
+            interval = binomtest(int(handled.sum()), len(handled)).proportion_ci(method="wilson")
+            coverage.append(
+                Coverage(
+                    **dict(threshold),
+                    handled=len(handled) / len(is_right),
+                    right=handled.mean(),
+                    interval=(interval.low, interval.high),
+                )
+            )
+    return coverage
