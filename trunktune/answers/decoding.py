@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from trunktune.data.answer_form import AnswerForm
@@ -51,6 +52,10 @@ class Reply:
     """The answer's log-probability under constrained decoding, if its type has a confidence."""
     confidence: float | None = None
     """The chance that the answer is right. Without a calibration, the model's own probability."""
+    field_logprobs: Mapping[str, float] = field(default_factory=dict)
+    """For each top-level key of a JSON answer, the part of `logprob` that decided it."""
+    field_confidence: Mapping[str, float] = field(default_factory=dict)
+    """For each of those keys, the chance that its value is right, or that it is rightly absent."""
     reasoning: str = ""
     calls: tuple[Call, ...] = ()
     """The tool calls that a local model wrote. `text` has them too, in the template's notation."""
