@@ -127,7 +127,9 @@ def _chat(file: "ConfigFile", version_name: str | None) -> None:
         messages.append({"role": "assistant", "content": answer["prediction"]})
         say(answer["prediction"])
         if answer.get("confidence") is not None:
-            say(f"confidence {answer['confidence']:.2f}", "dim")
+            by_field = answer.get("field_confidence") or {}
+            listing = ", ".join(f"{key} {value:.2f}" for key, value in by_field.items())
+            say(f"confidence {answer['confidence']:.2f}" + (listing and f" ({listing})"), "dim")
 
 
 def _load_model(file: "ConfigFile", version_name: str | None) -> "Model":

@@ -101,6 +101,7 @@ class FinishedRun:
         }
         if self.results:
             summary |= self.results.model_dump(include={"costs", "judge", "slices", "labels"})
+            summary |= self.results.model_dump(include={"documents"})
         return summary
 
     def cached_notes(self) -> list[str]:
@@ -204,6 +205,9 @@ def _show_other_findings(results: ReportManifest) -> None:
     if results.labels:
         for coverage in results.labels.coverage[1:]:
             say(coverage.sentence())
+    if results.documents:
+        for share in results.documents.without_review:
+            say(share.sentence())
     for data_slice in results.slices:
         if data_slice.worse_than:
             warn(

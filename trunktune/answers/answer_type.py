@@ -31,6 +31,8 @@ class ScoredAnswer(Protocol):
     def references(self) -> Sequence[str]: ...
     @property
     def confidence(self) -> float | None: ...
+    @property
+    def field_confidence(self) -> Mapping[str, float]: ...
 
 
 class AnswerType(ABC):
@@ -44,7 +46,10 @@ class AnswerType(ABC):
     """Where this is empty, the training objective chooses the metrics."""
     is_constrained: ClassVar[bool] = True
     has_confidence: ClassVar[bool] = False
-    constraint_in_card: ClassVar[str] = ""
+    has_field_confidence: ClassVar[bool] = False
+    calibration_characters: ClassVar[float] = math.inf
+    """About how much text calibration may have the model write, where answers can be long."""
+    constraint_in_card: str = ""
     """The words by which an export's card points at the files of `export_files`."""
     request_in_card: ClassVar[str] = ""
     """The sentences in which a GGUF export's card explains `served_request_fields`."""

@@ -1,8 +1,11 @@
 """The questions on which a model's confidence is calibrated after its training."""
 
+import random
+from collections.abc import Sequence
 from pathlib import Path
 
-from trunktune.answers.answer_type import askable_questions
+from trunktune.answers import answer_type_for
+from trunktune.answers.answer_type import AnswerType, askable_questions
 from trunktune.answers.confidence import MAX_CALIBRATION_RECORDS
 from trunktune.data.conversation import Conversation
 from trunktune.data.leakage import TrainedPrompts
@@ -11,12 +14,23 @@ from trunktune.data.questions import Question
 from trunktune.prompts.tokens import Tokens
 from trunktune.runtime.local_files import write_json_lines
 
+MIN_RECORDS_WITH_LONG_ANSWERS = 300
+
 
 def store_calibration_questions(prompts: Prompts, tokens_folder: Path) -> None:
     """Store the validation questions with the tokens, as the training step gets no prompts."""
     questions = askable_questions(prompts, "validation")
     lines = ([question.conversation.to_json(), question.index] for question in questions)
     write_json_lines(tokens_folder / "labelled.jsonl", lines)
+
+
+def affordable_count(questions: Sequence[Question], answer_type: AnswerType) -> int:
+    """Return how many of these questions calibration asks, which is fewer if answers are long."""
+    characters = sum(len(question.reference) for question in questions)
+    if characters <= answer_type.calibration_characters:
+        return len(questions)
+    within_budget = int(len(questions) * answer_type.calibration_characters / characters)
+    return min(len(questions), max(within_budget, MIN_RECORDS_WITH_LONG_ANSWERS))
 
 
 def calibration_questions(tokens: Tokens, trained: TrainedPrompts) -> tuple[list[Question], int]:
@@ -31,4 +45,7 @@ def calibration_questions(tokens: Tokens, trained: TrainedPrompts) -> tuple[list
             questions.append(question)
         if len(questions) == MAX_CALIBRATION_RECORDS:
             break
-    return questions, seen
+    count = affordable_count(questions, answer_type_for(tokens.manifest.form))
+    # The file may be sorted, so its first records would be no fair sample.
+    chosen = sorted(random.Random(0).sample(range(len(questions)), count))
+    return [questions[index] for index in chosen], seen

@@ -25,24 +25,30 @@ def measure_coverage(
     confidence: np.ndarray, is_right: np.ndarray, calibration: Calibration | None
 ) -> list[Coverage]:
     """Return the coverage of all items, and then that of each threshold that any item reaches."""
-    # A cached run reads this module, and should not wait for SciPy.
-    from scipy.stats import binomtest  # noqa: PLC0415
-
     thresholds = []  # A model that is not calibrated gives no confidence to hold against one.
     if calibration:
         fitted = [threshold for threshold in calibration.thresholds if threshold.least]
         thresholds = fitted or USUAL_THRESHOLDS
-    coverage = []
-    for threshold in [Threshold(least=0), *thresholds]:
-        handled = is_right[confidence >= threshold.least]
-        if len(handled):
-            interval = binomtest(int(handled.sum()), len(handled)).proportion_ci(method="wilson")
-            coverage.append(
-                Coverage(
-                    **dict(threshold),
-                    handled=len(handled) / len(is_right),
-                    right=handled.mean(),
-                    interval=(interval.low, interval.high),
-                )
-            )
-    return coverage
+    measured = [
+        coverage_at(each, confidence, is_right) for each in [Threshold(least=0), *thresholds]
+    ]
+    return [coverage for coverage in measured if coverage]
+
+
+def coverage_at(
+    threshold: Threshold, confidence: np.ndarray, is_right: np.ndarray
+) -> Coverage | None:
+    """Return the coverage of one threshold, or None if no item reaches it."""
+    # A cached run reads this module, and should not wait for SciPy.
+    from scipy.stats import binomtest  # noqa: PLC0415
+
+    handled = is_right[confidence >= threshold.least]
+    if not len(handled):
+        return None
+    interval = binomtest(int(handled.sum()), len(handled)).proportion_ci(method="wilson")
+    return Coverage(
+        **dict(threshold),
+        handled=len(handled) / len(is_right),
+        right=handled.mean(),
+        interval=(interval.low, interval.high),
+    )

@@ -1,23 +1,30 @@
 """`answers.type: json`: every answer is JSON that follows one schema."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any, Self
 
 from trunktune.answers.answer_type import (
     AnswerType,
+    ScoredAnswer,
     askable_questions,
     split_to_learn_from,
     task_questions,
 )
+from trunktune.answers.decoding import Reply
+from trunktune.answers.json_confidence import fit_fields, is_same_json, read_json
 from trunktune.answers.json_decoder import JsonDecoder
-from trunktune.answers.json_grammar import AnswerWriter
+from trunktune.answers.json_grammar import AnswerWriter, with_sets_as_lists
 from trunktune.answers.json_key_order import reorder_schema, sort_keys_by_schema
+from trunktune.answers.json_report import json_report
 from trunktune.answers.json_schema_inference import SchemaBuilder
+from trunktune.answers.json_sets import SchemaSets
 from trunktune.answers.json_text import (
     SEPARATOR_STYLES,
     Schema,
@@ -47,7 +54,9 @@ MAX_UNDECODABLE_SHARE = 0.05
 class JsonAnswers(AnswerType):
     name = "json"
     default_metrics = ("json_field_f1", "json_match", "json_valid")
-    constraint_in_card = "the JSON Schema in `schema.json`"
+    has_confidence = True
+    has_field_confidence = True
+    calibration_characters = 200_000
     request_in_card = (
         "Its `response_format` constrains llama-server and Ollama to the schema, which is restated "
         "in the terms that they follow. Other servers need `schema.json` in its place."
@@ -57,6 +66,11 @@ class JsonAnswers(AnswerType):
     @property
     def schema(self) -> Schema:
         return self.form.json_schema or {}
+
+    @cached_property
+    def constraint_in_card(self) -> str:
+        caveat = " (most servers refuse its `uniqueItems`: remove that, and drop repeated items)"
+        return "the JSON Schema in `schema.json`" + (caveat if self._sets.exist else "")
 
     @classmethod
     def owns(cls, form: AnswerForm | None) -> bool:
@@ -74,7 +88,7 @@ class JsonAnswers(AnswerType):
     def from_data(cls, prompts: Prompts, config: AnswersConfig) -> tuple[Self, list[str]]:
         """Take the schema from the config or infer it, with the data's key order and spacing."""
         schema = parse_schema(config.schema) if config.schema else {}
-        validator = SchemaValidator(schema)
+        validator = SchemaValidator(with_sets_as_lists(schema))
 
         def valid_answers() -> Iterator[tuple[Question, Any]]:
             for question in task_questions(prompts, split_to_learn_from(prompts)):
@@ -109,6 +123,7 @@ class JsonAnswers(AnswerType):
             value = parse_json(text)
         except BadRecord:
             return text
+        self._sets.sort(value)
         sort_keys_by_schema(value, self.schema)
         try:
             return self._writer.write(value)
@@ -117,17 +132,20 @@ class JsonAnswers(AnswerType):
 
     def validate(self, answer: Message) -> None:
         super().validate(answer)
-        value = self._validator.parse_answer(answer.content)
+        # A set's repeated item is dropped, and is no fault.
+        text = self.normalize(answer.content) if self._sets.exist else answer.content
+        value = self._validator.parse_answer(text)
         sort_keys_by_schema(value, self.schema)
         self._writer.write(value)
 
     def normalizing_notes(self, rewritten: int, invalid: Mapping[str, list[str]]) -> list[str]:
         notes = []
         if rewritten:
+            sets = " A set's items were sorted, each once." if self._sets.exist else ""
             notes.append(
                 f"{rewritten:,} training answers were rewritten on one line, in the commonest "
                 "order of keys and spacing, and with numbers spelt as decoding allows, because "
-                "that is how the model must write them."
+                f"that is how the model must write them.{sets}"
             )
         return notes + [
             f"The model cannot give {len(problems):,} right answers of the {split} split "
@@ -161,13 +179,66 @@ class JsonAnswers(AnswerType):
         return [problem]
 
     def request_fields(self) -> dict[str, Any]:
-        return _response_format(self.schema)
+        return _response_format(with_sets_as_lists(self.schema))
 
     def served_request_fields(self, answer_prefix: str = "") -> dict[str, Any]:
         return _response_format(served_schema(self.schema).schema)
 
+    def is_right(self, answer: str, reference: str) -> bool:
+        return is_same_json(self._value_of(answer), self._value_of(reference))
+
+    def fit_calibration(self, replies: Sequence[Reply], references: Sequence[str]) -> Calibration:
+        """Fit the finished answers. A truncated one is wrong, however probable its tokens are."""
+        finished = [index for index, reply in enumerate(replies) if reply.ending == "stop"]
+        if not finished:
+            return super().fit_calibration(replies, references)
+        rows = len(replies)
+        replies = [replies[index] for index in finished]
+        references = [references[index] for index in finished]
+        answers = [self._value_of(reply.text) for reply in replies]
+        wanted = list(map(self._value_of, references))
+        fields, other_fields = fit_fields(replies, answers, wanted, self.schema)
+        changes = {"rows": rows, "fields": fields, "other_fields": other_fields}
+        return super().fit_calibration(replies, references).model_copy(update=changes)
+
+    def with_confidence(self, reply: Reply, calibration: Calibration | None) -> Reply:
+        reply = super().with_confidence(reply, calibration)
+        logprobs = reply.field_logprobs
+        if reply.confidence is None:
+            return reply
+        if reply.ending != "stop":
+            return replace(reply, confidence=0.0, field_confidence=dict.fromkeys(logprobs, 0.0))
+        if calibration is None:
+            fields = {key: math.exp(logprob) for key, logprob in logprobs.items()}
+        elif other_fields := calibration.other_fields:
+            answer = read_json(reply.text)
+            fields = {
+                key: calibration.fields.get(key, other_fields).confidence(logprob, key in answer)
+                for key, logprob in logprobs.items()
+            }
+        else:  # No validation answer had a field.
+            fields = dict.fromkeys(logprobs, reply.confidence)
+        # The whole answer cannot be likelier to be right than one of its fields.
+        confidence = min([reply.confidence, *fields.values()])
+        return replace(reply, confidence=confidence, field_confidence=fields)
+
     def export_files(self, calibration: Calibration | None) -> dict[str, Any]:
         return {"schema.json": self.schema}
+
+    @classmethod
+    def report_section(
+        cls, answers: Sequence[ScoredAnswer], calibration: Calibration | None
+    ) -> dict[str, Any]:
+        return {"documents": json_report(answers, calibration)}
+
+    def _value_of(self, text: str) -> Any:
+        value = read_json(text)
+        self._sets.sort(value)
+        return value
+
+    @cached_property
+    def _sets(self) -> SchemaSets:
+        return SchemaSets(self.schema)
 
     @cached_property
     def _validator(self) -> SchemaValidator:

@@ -14,6 +14,7 @@ from typing import Any
 
 from llguidance import LLMatcher, LLTokenizer
 
+from trunktune.answers.json_sets import SchemaSets, set_items
 from trunktune.answers.json_text import (
     SEPARATOR_STYLES,
     JsonPiece,
@@ -40,7 +41,7 @@ _DECIMAL_DIGIT_LIMIT = re.compile(r"\(\?=\[\\d\.\]\{1,\d+\}0\*\$\)")
 
 def lark_grammar(schema: Schema, separators: Separators, before: str = "", after: str = "") -> str:
     """Return the grammar of an answer that stands between the texts `before` and `after`."""
-    return _lark_grammar(decodable_schema(schema), separators, before, after)
+    return _lark_grammar(with_sets_as_lists(decodable_schema(schema)), separators, before, after)
 
 
 def decodable_schema(schema: Schema) -> Schema:
@@ -55,9 +56,24 @@ def decodable_schema(schema: Schema) -> Schema:
     return schema
 
 
+def with_sets_as_lists(schema: Schema) -> Schema:
+    """Return a copy whose sets have no `uniqueItems`, which llguidance and most servers refuse."""
+    schema = copy.deepcopy(schema)
+    for _, part in _subschemas(schema):
+        if set_items(part, schema):
+            del part["uniqueItems"]
+    return schema
+
+
 def check_decodable_schema(schema: Schema) -> None:
     """Raise a `UserError` that names the field, if decoding cannot follow the schema."""
-    schema = decodable_schema(schema)
+    if path := SchemaSets(schema).ambiguous_path():
+        raise UserError(
+            f"answers.schema has a set at {path} in one branch of a union, and another list in "
+            "another branch, which decoding cannot tell apart. Rename one of the keys, or remove "
+            "its uniqueItems."
+        )
+    schema = with_sets_as_lists(decodable_schema(schema))
     problem = _compile_error(schema)
     if not problem:
         return
@@ -74,9 +90,15 @@ def check_decodable_schema(schema: Schema) -> None:
     ]
     # A field that only refers to a faulty definition fails too, but the definition needs the fix.
     name, _ = min(culprits, key=lambda culprit: '"$ref"' in json.dumps(culprit[1]))
+    remedy = "Remove or simplify that rule."
+    if "uniqueItems" in problem:
+        remedy = (
+            "Remove that rule, or give the items an `enum` of texts or integers, with no fewer "
+            "values than any `minItems`."
+        )
     raise UserError(
         f"answers.schema has a rule for {name or 'the whole answer'} that constrained decoding "
-        f"cannot follow: {problem:.300}. Remove or simplify that rule."
+        f"cannot follow: {problem:.300}. {remedy}"
     )
 
 

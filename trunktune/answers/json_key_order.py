@@ -4,16 +4,11 @@ Constrained decoding writes an object's keys in the order of its schema, so the 
 must use that order too.
 """
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from referencing import Registry, Resource
-from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT202012
-
-from trunktune.answers.json_text import Schema
+from trunktune.answers.json_text import Schema, item_schema, member_schema, resolve_reference
 from trunktune.answers.json_validation import SchemaValidator
 
 MAX_ORDERS_MERGED = 1000
@@ -26,6 +21,18 @@ def sort_keys_by_schema(value: Any, schema: Schema) -> None:
         listed = [*_listed_keys(parts, "properties"), *_listed_keys(parts, "required")]
         order = dict.fromkeys([*listed, *json_object])
         _reorder(json_object, [key for key in order if key in json_object])
+
+
+def listed_keys(value: Any, schema: Schema) -> tuple[list[str], set[str]]:
+    """Return the top-level keys that the schema lists for this answer, and those it must write.
+
+    In a union any key may decide the branch, so none counts as one that must be written.
+    """
+    parts = _parts_for(value, schema, schema) if isinstance(value, dict) else []
+    required = _listed_keys(parts, "required")
+    is_union = any("anyOf" in part or "oneOf" in part for part in parts)
+    listed = dict.fromkeys([*_listed_keys(parts, "properties"), *required])
+    return list(listed), set() if is_union else set(required)
 
 
 def reorder_schema(schema: Schema, values: Iterable[Any]) -> None:
@@ -72,30 +79,16 @@ def _find_objects(
     parts = [part for schema in schemas for part in _parts_for(value, schema, root)]
     if isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _find_objects(item, [_item_schema(part, index) for part in parts], root)
+            yield from _find_objects(item, [item_schema(part, index) for part in parts], root)
         return
     yield value, parts
     for key, item in value.items():
         if isinstance(item, dict | list):
-            yield from _find_objects(item, [_member_schema(part, key) for part in parts], root)
+            yield from _find_objects(item, [member_schema(part, key) for part in parts], root)
 
 
 def _listed_keys(parts: list[Schema], keyword: str) -> list[str]:
     return [key for part in parts for key in part.get(keyword, ())]
-
-
-def _member_schema(object_schema: Schema, key: str) -> Any:
-    if key in object_schema.get("properties", ()):
-        return object_schema["properties"][key]
-    for pattern, schema in object_schema.get("patternProperties", {}).items():
-        if re.search(pattern, key):
-            return schema
-    return object_schema.get("additionalProperties")
-
-
-def _item_schema(array_schema: Schema, index: int) -> Any:
-    prefix_items = array_schema.get("prefixItems", ())
-    return prefix_items[index] if index < len(prefix_items) else array_schema.get("items")
 
 
 def _parts_for(value: Any, schema: Any, root: Schema, above: tuple[int, ...] = ()) -> list[Schema]:
@@ -135,13 +128,3 @@ def _best_branch(
         key=lambda parts: len(keys.symmetric_difference(_listed_keys(parts, "properties"))),
         default=[],
     )
-
-
-def resolve_reference(reference: str, root: Schema) -> Any:
-    """Return the part of `root` that a `$ref` names, or None. Validation reports a broken one."""
-    resource = Resource.from_contents(root, default_specification=DRAFT202012)
-    try:
-        # A registry without a `retrieve` function never reads a file or the network.
-        return Registry().resolver_with_root(resource).lookup(reference).contents
-    except (Unresolvable, TypeError, ValueError):  # A pointer may run into a list or a scalar.
-        return None

@@ -1,8 +1,13 @@
-"""Parse and write JSON answers, keeping each number exactly as it was typed."""
+"""Parse and write JSON answers, keeping each number as it was typed, and look into a schema."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
+
+from referencing import Registry, Resource
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 from trunktune.data.cells import BadRecord, FloatWithText, check_value, too_deep_error
 
@@ -73,6 +78,30 @@ def matching_separators(text: str, value: Any) -> list[Separators]:
         for comma, colon in SEPARATOR_STYLES
         if any(text == written.replace("\0", comma).replace("\1", colon) for written in spellings)
     ]
+
+
+def member_schema(object_schema: Schema, key: str) -> Any:
+    if key in object_schema.get("properties", ()):
+        return object_schema["properties"][key]
+    for pattern, schema in object_schema.get("patternProperties", {}).items():
+        if re.search(pattern, key):
+            return schema
+    return object_schema.get("additionalProperties")
+
+
+def item_schema(array_schema: Schema, index: int) -> Any:
+    prefix_items = array_schema.get("prefixItems", ())
+    return prefix_items[index] if index < len(prefix_items) else array_schema.get("items")
+
+
+def resolve_reference(reference: str, root: Schema) -> Any:
+    """Return the part of `root` that a `$ref` names, or None. Validation reports a broken one."""
+    resource = Resource.from_contents(root, default_specification=DRAFT202012)
+    try:
+        # A registry without a `retrieve` function never reads a file or the network.
+        return Registry().resolver_with_root(resource).lookup(reference).contents
+    except (Unresolvable, TypeError, ValueError):  # A pointer may run into a list or a scalar.
+        return None
 
 
 def _scalar_text(value: Any) -> str:

@@ -82,6 +82,13 @@ class Model(LocalModel):
         """What the user should know about all of its answers."""
         if self.spec.calibration or not self.answer_type.has_confidence:
             return []
+        # A run that has too few validation records says so among its omissions.
+        is_explained = any("no confidence" in note for note in self.stored.manifest.omissions)
+        if self.answer_type.has_field_confidence and not is_explained:
+            return [
+                "The confidence is left empty, because this model was stored by a release that "
+                "did not calibrate JSON answers. Train it again to get one."
+            ]
         return [
             "The confidence is left empty, because this model is not calibrated. That takes "
             f"{MIN_CALIBRATION_RECORDS} validation records. Add data or raise "
@@ -126,6 +133,9 @@ class Model(LocalModel):
             # Without calibration it is the model's own probability, which is often far too high.
             confidence = reply.confidence if self.spec.calibration else None
             fields["confidence"] = None if confidence is None else round(confidence, 6)
+        if self.answer_type.has_field_confidence:
+            rounded = {key: round(value, 6) for key, value in reply.field_confidence.items()}
+            fields["field_confidence"] = None if fields["confidence"] is None else rounded
         if reply.ending == "token_limit":
             fields["truncated"] = True
         return fields

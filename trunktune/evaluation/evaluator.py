@@ -208,6 +208,7 @@ class Evaluator:
                     left_out=[name for name in scores if scores[name].left_out[index]],
                     cramped=reply.lacked_room,
                     confidence=reply.confidence,
+                    field_confidence=reply.field_confidence,
                     prompt_tokens=reply.prompt_tokens,
                     target=hashlib.sha256(target.encode()).hexdigest()[:16] if target else "",
                 )

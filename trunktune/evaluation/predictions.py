@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -43,6 +43,7 @@ class Prediction:
     """A hash of the text that the loss is measured on."""
     confidence: float | None = None
     prompt_tokens: int = 0
+    field_confidence: Mapping[str, float] = field(default_factory=dict)
 
 
 class Tally(Stored):

@@ -32,8 +32,26 @@ class Scaling(Stored):
         return np.asarray((1 + np.tanh(scaled / 2)) / 2)  # The sigmoid, without overflow.
 
 
+class FieldScalings(Stored):
+    """The scalings of a JSON answer's key where it is written, and where it is left out."""
+
+    written: Scaling
+    left_out: Scaling
+
+    def confidence(self, logprob: float, is_written: bool) -> float:
+        return float((self.written if is_written else self.left_out).confidence(logprob))
+
+
+class FieldCalibration(FieldScalings):
+    thresholds: list[Threshold] = []
+
+
 class Calibration(Scaling):
     """The scaling of whole answers, fitted on `rows` validation records."""
 
     rows: int
     thresholds: list[Threshold] = []
+    fields: dict[str, FieldCalibration] = {}
+    """For JSON answers, each top-level key that the schema lists."""
+    other_fields: FieldCalibration | None = None
+    """All other top-level keys together, such as those that are data."""

@@ -5,6 +5,7 @@ import re
 import shutil
 from typing import Self
 
+from trunktune.answers.json_report import JsonReport
 from trunktune.answers.label_report import LabelReport
 from trunktune.artifacts import Artifact, Stored
 from trunktune.contenders.contender import BASE, INCUMBENT
@@ -31,6 +32,7 @@ class ReportManifest(Stored):
     judge: dict[str, Tally] = {}
     slices: list[Slice] = []
     labels: LabelReport | None = None
+    documents: JsonReport | None = None
     overview: Overview | None = None
     outcome: Outcome | None = None
 

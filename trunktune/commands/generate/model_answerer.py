@@ -30,6 +30,7 @@ class ModelAnswerer(Answerer):
         return [Answer(*result) for result in self.model.predict_questions(questions)]
 
     def output_row(self, question: Question, cells: Row) -> Row:
+        cells = self.blank_cells(question) | cells  # An earlier release's journal lacks some.
         if "confidence" in cells and not self.model.spec.calibration:
             cells = cells | {"confidence": None}  # An earlier release's journal has a number.
         return with_cells(question.record, cells, reserved=["truncated"])

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from trunktune.answers.calibration_questions import affordable_count
 from trunktune.answers.confidence import MAX_CALIBRATION_RECORDS
 from trunktune.commands.plan.answer_timing import AnswerTimer
 from trunktune.commands.plan.training_timing import time_training
@@ -136,8 +137,9 @@ def _time_jobs(
             case Role.CANDIDATE:
                 if base.answer_type.has_confidence:
                     items = load_items(data.prompts, "validation", MAX_CALIBRATION_RECORDS, 0)
+                    count = affordable_count([item.first for item in items], base.answer_type)
                     if items:
-                        stages["Calibrating"] = job_seconds(timer.tuned_lengths, items)
+                        stages["Calibrating"] = job_seconds(timer.tuned_lengths, items[:count])
                 stages["The tuned model's answers"] = tuned_seconds
             case Role.CONSTANT:  # Its loss is the tuned model's, under shuffled questions.
                 stages["The tuned model's answers"] += scoring
