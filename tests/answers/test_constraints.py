@@ -115,6 +115,60 @@ def test_a_truncated_answer_is_not_finished(encoder):
     assert {reply.ending for _, _, reply in found} == {"token_limit"}
 
 
+def test_a_json_answers_logprob_is_that_of_plain_rows(encoder):
+    decoder = decoder_for(encoder, json_schema=SCHEMA)
+    plain, found = generate_constrained("llama", encoder, decoder, 120)
+    for prompt, answer, reply in found[:3]:
+        logits = plain(torch.tensor([[*prompt.tolist(), *answer]])).logits[0, len(prompt) - 1 :]
+        (guide,) = decoder.guides(1)
+        expected = 0.0
+        for token, scores in zip(answer, logits.detach(), strict=False):
+            mask = np.zeros(len(scores), bool)
+            guide.allow(mask)
+            expected += float(scores[token] - scores[mask].logsumexp(0))
+            if guide.follow(token, 0):
+                break
+        assert reply.logprob == pytest.approx(expected, abs=1e-3)
+        assert list(reply.field_logprobs) == ["kind", "stops", "note"]
+        assert all(reply.logprob <= part <= 0 for part in reply.field_logprobs.values())
+
+
+def set_of(*values, **rules):
+    return {"type": "array", "items": {"enum": list(values)}, "uniqueItems": True, **rules}
+
+
+SET_ITEMS = ["a", "ab", 'a", "', "[退]", 1, 10, None]
+
+
+def test_a_random_model_repeats_no_item_of_a_set(encoder):
+    fields = {
+        "all": set_of(*SET_ITEMS, minItems=len(SET_ITEMS)),
+        "some": {"type": "array", "items": set_of(1, 10, 11, maxItems=2), "maxItems": 2},
+        "list": {"type": "array", "items": {"const": "a"}, "minItems": 2, "maxItems": 2},
+    }
+    schema = SCHEMA | {"properties": fields, "required": list(fields)}
+    _, found = generate_constrained("llama", encoder, decoder_for(encoder, json_schema=schema), 200)
+    for _, _, reply in found:
+        jsonschema.validate(json.loads(reply.text), schema)
+
+
+@given(st.lists(st.lists(st.sampled_from(SET_ITEMS), max_size=4), max_size=2))
+def test_decoding_allows_exactly_the_lists_without_a_repeat(encoder, lists):
+    schema = {"additionalProperties": {"type": "array", "items": set_of(*SET_ITEMS)}}
+    value = {'"]:': lists}
+    decoder = decoder_for(encoder, json_schema=schema, separators=(",", ":"))
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    is_valid = jsonschema.Draft202012Validator(schema).is_valid(value)
+    assert decoder.can_write(question(text)) == is_valid
+
+
+def test_init_takes_only_a_list_without_repeats_for_a_possible_set():
+    seen = SchemaBuilder()
+    for _ in range(20):
+        seen.add({"tags": ["dry", "cold"], "route": ["hub", "port", "hub"], "one": ["dry"]}, "")
+    assert list(seen.possible_sets()) == ["tags"]
+
+
 _TEXTS = st.text(st.sampled_from('ab "\\/\n\t\x01\x7féЖ退😀{}:,<|>'), max_size=6)
 _KEYS = _TEXTS.filter(lambda key: "\x7f" not in key)  # llguidance escapes it in values alone.
 _VALUES = st.recursive(

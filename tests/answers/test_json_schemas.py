@@ -3,6 +3,7 @@
 import json
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,6 +15,7 @@ import trunktune
 from support import chat, config_for, conversation_of, write_rows
 from trunktune.answers import answer_type_for
 from trunktune.answers.json_decoder import JsonDecoder
+from trunktune.answers.served_schema import served_schema
 from trunktune.data.questions import Question
 
 UUID = "0e9b3c52-7f1d-4a6e-9c2b-5d8f1a3e7b40"
@@ -42,6 +44,12 @@ class Tube(BaseModel):
 class Crate(BaseModel):
     kind: Literal["crate"] = "crate"
     holds: list[Annotated["Crate | Box", Field(discriminator="kind")]]
+
+
+class Care(StrEnum):
+    UPRIGHT = "upright"
+    COLD = "cold"
+    DRY = "dry"
 
 
 class Shelf(BaseModel):
@@ -188,6 +196,9 @@ def test_an_answer_that_cannot_be_decoded_is_a_bad_record_in_every_install(
     ("annotation", "named"),
     [
         (set[str], "load.*uniqueItems"),
+        (set[Literal[0.5, 1.5]], "load.*uniqueItems.*texts or integers"),
+        (Annotated[set[Literal["a", "b"]], Field(min_length=3)], "load.*uniqueItems.*minItems"),
+        (set[Literal["a", "b"]] | list[int], r"set at \$\.load .*union"),
         (list[Shelf] | None, "Shelf.tags.*uniqueItems"),
         (dict[Literal["a", "b"], int], "load.*propertyNames"),
         (IPvAnyAddress, "load.*ipvanyaddress"),
@@ -199,6 +210,27 @@ def test_a_rule_that_decoding_cannot_keep_is_refused_with_its_field(
 ):
     with pytest.raises(trunktune.UserError, match=f"answers.schema.*{named}"):
         prepare_field(annotation, ["null"])
+
+
+@pytest.mark.parametrize(
+    "annotation", [set[Care], frozenset[Literal["upright", "cold", "dry"]] | None]
+)
+def test_a_set_is_trained_in_one_order_and_scored_in_any(prepare_field, annotation):
+    values = ['["upright", "cold"]', '["cold", "upright", "cold"]', "[]"]
+    model, answers, data = prepare_field(annotation, values)
+    in_order = '{"load": ["cold", "upright"]}'
+    assert trained_answers(data) == [in_order, in_order, '{"load": []}']
+    assert model.model_validate_json(in_order) == model.model_validate_json(answers[1])
+    assert can_write(data, answers[0]) and not can_write(data, answers[1])
+    answer_type = answer_type_for(data.prompts.manifest.form)
+    assert answer_type.is_right(answers[0], in_order)
+    assert not answer_type.is_right('{"load": ["cold"]}', in_order)
+    # Servers refuse the rule, so requests go without it, and the export names it.
+    assert "uniqueItems" not in str(
+        [answer_type.request_fields(), answer_type.served_request_fields()]
+    )
+    assert served_schema(answer_type.schema).unenforced == ["load (uniqueItems)"]
+    assert "uniqueItems" in answer_type.constraint_in_card
 
 
 def test_a_fault_in_a_tagged_union_is_named_in_the_branch_of_its_tag(prepare_field):

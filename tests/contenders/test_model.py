@@ -83,6 +83,17 @@ def test_a_confidence_that_is_not_calibrated_is_left_empty(depot, caplog):
     assert caplog.text.count("data.validation_fraction") == 1
 
 
+def test_json_without_a_calibration_gives_the_true_reason(depot):
+    stored = depot.model(
+        prompt={"output": '{{"by": "{a}"}}'}, answers={"type": "json"}, training={"max_steps": 1}
+    )
+    assert "data.validation_fraction" in Model(stored.path).notes[0]
+    earlier = Model(changed(stored, omissions=[]).path, max_new_tokens=8)
+    assert "did not calibrate JSON" in earlier.notes[0]
+    (answer,) = earlier.predict([{"q": "parcel 1 is light"}])
+    assert answer["confidence"] is answer["field_confidence"] is None
+
+
 @pytest.mark.parametrize("empty", [{"q": ""}, {"q": None}, {"q": math.nan}, {"q": " ", "n": 1}, {}])
 def test_an_empty_question_has_an_empty_answer_and_spoils_no_other(depot, empty, caplog):
     model = Model(depot.model(answers={"type": "label"}).path)

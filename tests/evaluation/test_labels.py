@@ -153,6 +153,7 @@ def test_json_is_valid_for_every_local_contender_and_an_endpoint_gets_the_schema
         data = depot.data(
             rows(range(180)),
             rows(range(200, 260)),
+            rows(range(300, 400)),
             answers={"type": "json", "schema": given | {"additionalProperties": False}},
             training={"max_steps": 1},
             evaluation={
@@ -164,6 +165,13 @@ def test_json_is_valid_for_every_local_contender_and_an_endpoint_gets_the_schema
         found = evaluate_model(model, data).manifest
     assert [found.metrics[name]["json_valid"] for name in ("base", "tuned", "big")] == [1, 1, 1]
     assert found.metrics["big"]["exact_match"] == 0.5
+    assert found.documents.calibrated_on == 100
+    assert found.documents.coverage[0].right == found.metrics["tuned"]["exact_match"]
+    assert {field.key for field in found.documents.fields} == {"by", "fast"}
+    answer, empty = trunktune.Model(model.path).predict([{"q": "parcel 1 is light"}, {}])
+    assert list(answer["field_confidence"]) == ["by", "fast"]
+    assert 0 < answer["confidence"] <= min(answer["field_confidence"].values())
+    assert empty == {"prediction": "", "confidence": None, "field_confidence": None}
     export(model, data.prompts, LINEAGE, tmp_path / "out")
     schema = json.loads((tmp_path / "out" / "schema.json").read_text())
     assert schema == server.requests[0]["response_format"]["json_schema"]["schema"]

@@ -19,6 +19,8 @@ MAX_SINGLETON_SHARE = 0.005
 """The share of values seen only once estimates how often a new one will come (Good-Turing)."""
 MAX_COPIED_SHARE = 0.9
 """A field whose values are copied from the prompt this often is free text, however few they are."""
+MAX_REPEATING_SHARE = 0.01
+"""A list may be a set although this share of the longer ones repeat an item by mistake."""
 # An integer is a number too, because the next price may have cents.
 _TYPE_NAMES = {dict: "object", list: "array", str: "string", bool: "boolean"}
 # An address, a link, or a text that is a number, a date or an id, is data and not a name.
@@ -35,6 +37,8 @@ class SchemaBuilder:
     strings: Counter[str] = field(default_factory=Counter)
     copied_strings: int = 0  # How many of the strings also occur in their prompt.
     copied_keys: int = 0  # The same for the keys of the objects.
+    longer_lists: int = 0  # How many lists have several items.
+    repeating_lists: int = 0  # How many of those have an item twice.
 
     def add(self, value: Any, prompt: str) -> None:
         """Record a value. `prompt` is the case-folded text that it answers."""
@@ -44,6 +48,8 @@ class SchemaBuilder:
                 self.properties.setdefault(key, SchemaBuilder()).add(item, prompt)
                 self.copied_keys += key.casefold() in prompt
         elif isinstance(value, list):
+            self.longer_lists += len(value) > 1
+            self.repeating_lists += len(set(map(repr, value))) < len(value)
             for item in value:
                 self.items = self.items or SchemaBuilder()
                 self.items.add(item, prompt)
@@ -71,19 +77,33 @@ class SchemaBuilder:
             schema["additionalProperties"] = False
         return schema
 
-    def describe_enums(self, path: str = "") -> Iterator[str]:
+    def describe_enums(self) -> Iterator[str]:
         """Yield the path and the number of values of each field that `with_enums` makes an enum."""
-        if self._is_enum():
-            yield f"{path or 'the answer'} ({len(self.strings)} values)"
-        if self.items:
-            yield from self.items.describe_enums(f"{path}[]")
-        if not self._has_free_keys():
-            for key, child in self.properties.items():
-                yield from child.describe_enums(f"{path}.{key}" if path else key)
+        for path, seen in self._with_descendants():
+            if seen._is_enum():
+                yield f"{path or 'the answer'} ({len(seen.strings)} values)"
+
+    def possible_sets(self) -> Iterator[str]:
+        """Yield the path of each list of an enum that has no repeats to speak of.
+
+        Only the user knows whether its order has a meaning, as that of a route's stops does.
+        """
+        for path, seen in self._with_descendants():
+            has_no_repeats = seen.repeating_lists < MAX_REPEATING_SHARE * seen.longer_lists
+            if has_no_repeats and seen.items and seen.items._is_enum():
+                yield path or "the answer"
 
     @property
     def count(self) -> int:
         return self.types.total()
+
+    def _with_descendants(self, path: str = "") -> Iterator[tuple[str, "SchemaBuilder"]]:
+        yield path, self
+        if self.items:
+            yield from self.items._with_descendants(f"{path}[]")
+        if not self._has_free_keys():
+            for key, child in self.properties.items():
+                yield from child._with_descendants(f"{path}.{key}" if path else key)
 
     def _is_enum(self) -> bool:
         """Return whether the values are a few strings that repeat, with no new one to expect."""

@@ -100,9 +100,9 @@ class Model(LocalModel):
         return [fields["prediction"] for fields in self._predict_records(records)]
 
     def predict(self, records: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
-        """Return each answer as a dict, with the `prediction` and, for a label, a `confidence`.
+        """Return each answer as a dict, with the `prediction` and, unless it is text, `confidence`.
 
-        An answer that ran into the token limit also has `truncated`.
+        JSON also has `field_confidence`, and an answer that ran into the token limit `truncated`.
         """
         if not self._has_predicted:
             self._has_predicted = True

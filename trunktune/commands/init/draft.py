@@ -222,6 +222,11 @@ def _draft_schema(prompts: Prompts, schema_file: str) -> tuple[str, list[str]]:
         f"Review {schema_file}. It limits these fields to the values seen in training, and an "
         f"export shows those values: {listing}{more}. Remove a field's `enum` to allow any text."
     )
+    if sets := ", ".join(islice(seen.possible_sets(), MAX_FIELDS_IN_A_NOTE)):
+        note += (
+            f' If the order of the items has no meaning in {sets}, add `"uniqueItems": true` '
+            "beside its `items`. Otherwise an answer in another order counts as wrong."
+        )
     return text, [note]
 
 
