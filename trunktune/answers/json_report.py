@@ -78,7 +78,7 @@ def json_report(
     if calibration is None:
         return JsonReport(coverage=coverage)
     fields = []
-    for key, outcomes in field_outcomes(answers, calibration).items():
+    for key, outcomes in _field_outcomes(answers, calibration).items():
         field = calibration.other_fields if key is None else calibration.fields[key]
         fields.append(_field_score(key, outcomes, field.thresholds if field else []))
     return JsonReport(
@@ -90,7 +90,7 @@ def json_report(
     )
 
 
-def field_outcomes(
+def _field_outcomes(
     answers: Sequence[ScoredAnswer], calibration: Calibration
 ) -> dict[str | None, list[tuple[float, bool, bool]]]:
     """Return each field's confidence in each answer, whether it is right, and whether written."""
