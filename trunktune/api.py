@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from trunktune.contenders.model import Model
     from trunktune.flow.prepare import Prepared
 
+_NO_SOURCE = "(none)"
+"""This is the `data.source` of a config that leaves it to `prepare` to bring the data."""
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -46,16 +49,29 @@ class Evaluation:
 
 
 def load_config(source: str | Path | Mapping[str, Any], changes: Sequence[str] = ()) -> Config:
-    """Read a YAML file, or a mapping of its `parameters`. Each of `changes` is like a `--set`."""
+    """Read a YAML file, or a mapping of its `parameters`. Each of `changes` is like a `--set`.
+
+    A mapping may have DataFrames as a `source`. Without a `data.source`, `prepare` needs `data`.
+    """
     if isinstance(source, Mapping):
-        return parse_parameters(dict(source), Path.cwd(), changes, "the config")
-    return read_config(Path(source), changes).parameters
+        given = _with_frames_saved(source)
+        return parse_parameters(given, Path.cwd(), changes, "the config", default_source=_NO_SOURCE)
+    return read_config(Path(source), changes, default_source=_NO_SOURCE).parameters
 
 
-def prepare(config: Config) -> Prepared:
-    """Read, split and tokenize the config's data. The result lasts as long as the process."""
+def prepare(config: Config, data: Any = None) -> Prepared:
+    """Read, split and tokenize the config's data. The result lasts as long as the process.
+
+    `data` replaces `data.source`. It is a pandas DataFrame, or a dict that has one for each split.
+    """
+    from trunktune.data.io.frames import save_as_source
     from trunktune.flow.prepare import prepare as prepare_data
 
+    if data is not None:
+        section = config.data.model_copy(update=save_as_source(data))
+        config = config.model_copy(update={"data": section})
+    if config.data.source == _NO_SOURCE:
+        raise UserError("data.source: is required, unless `prepare` is given a DataFrame as data.")
     check_config(config)
     check_training_settings(config)
     start = None
@@ -98,6 +114,11 @@ def evaluate(model: Model, data: Prepared) -> Evaluation:
     """Evaluate the model on the test split, against every baseline but the deployed versions."""
     from trunktune.flow.evaluate import evaluate_model
 
+    if location := model.stored.manifest.export_location:
+        raise UserError(
+            f"{location} is an export, which lacks the record of its training that a verdict "
+            "needs. Evaluate the stored model, or that version with `trunktune evaluate`."
+        )
     report = evaluate_model(model.stored, data)
     verdict = report.manifest.verdict
     scores = report.manifest.metrics
@@ -112,3 +133,17 @@ def evaluate(model: Model, data: Prepared) -> Evaluation:
         constant_scores=scores.get(CONSTANT.name, {}),
         rival_scores={name: scores.get(name, {}) for name in data.config.evaluation.rivals},
     )
+
+
+def _with_frames_saved(section: Any) -> Any:
+    """Return a part of a config, with files in the place of the DataFrames that are a `source`."""
+    if isinstance(section, list):
+        return [_with_frames_saved(item) for item in section]
+    if not isinstance(section, Mapping):
+        return section
+    if not isinstance(section.get("source", ""), str | Path):
+        from trunktune.data.io.frames import holds_frames, save_as_source
+
+        if holds_frames(section["source"]):
+            section = {**section, **save_as_source(section["source"])}
+    return {key: _with_frames_saved(value) for key, value in section.items()}

@@ -2,6 +2,7 @@
 
 import math
 
+import pandas as pd
 import pytest
 
 import trunktune
@@ -100,6 +101,14 @@ def test_an_empty_question_has_an_empty_answer_and_spoils_no_other(depot, empty,
     records = [{"q": "parcel 1 is light"}, empty, {"q": "parcel 2 is heavy"}]
     assert model.answer(records) == ["bike", "", "van"]
     assert "empty question" in caplog.text
+
+
+def test_a_frame_a_series_and_strings_are_answered_as_records_are(depot):
+    model = Model(depot.model(answers={"type": "label"}).path)
+    frame = pd.DataFrame({"q": ["parcel 1 is light", None, "parcel 2 is heavy"]}, index=[9, 9, 2])
+    for records in (frame, frame["q"], frame["q"].tolist(), frame["q"].to_numpy()):
+        assert model.answer(records) == ["bike", "", "van"]
+    assert model.predict(frame[:0]) == []
 
 
 def test_a_huge_message_is_not_tokenized_whole(depot, monkeypatch):

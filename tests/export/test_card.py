@@ -3,8 +3,9 @@
 import pytest
 
 from bases import save_base, tuned_on
-from family_exports import run_card_example, tuned
+from family_exports import cell, run_card_example, tuned
 from trainings import LINEAGE
+from trunktune import Model
 from trunktune.export.folder import export
 
 
@@ -39,3 +40,4 @@ def test_the_example_prints_the_evaluated_answer(tmp_path, capsys, family, adapt
     capsys.readouterr()
     run_card_example(folder, model.rows[0])
     assert capsys.readouterr().out.strip() == model.rows[0].prediction == "van"
+    assert Model(folder).answer([cell(model.rows[0])]) == ["van"]

@@ -11,8 +11,9 @@ from bases import save_base, tuned_on
 from trainings import LINEAGE
 from trunktune import UserError
 from trunktune.export.agreement import ServedAgreement
-from trunktune.export.destination import Export, check_destination
+from trunktune.export.destination import check_destination
 from trunktune.export.folder import export
+from trunktune.models.exported import Export
 
 pytestmark = pytest.mark.slow
 

@@ -95,6 +95,7 @@ def test_the_cards_example_runs(custom, exported, run_card_example, tmp_path, ca
     capsys.readouterr()
     run_card_example(folder)
     assert capsys.readouterr().out.strip() == "blue"
+    assert Model(folder).answer(["item 5 is blue"]) == ["blue"]
 
 
 def test_nothing_is_overwritten_unasked_or_left_half_written(
@@ -148,4 +149,6 @@ def test_qlora_is_trained_evaluated_and_exported(
     export(model, prompts, LINEAGE, tmp_path / "adapter", adapter_only=True)
     variables = run_card_example(tmp_path / "adapter")
     assert getattr(variables["model"], f"is_loaded_in_{quantization}")
+    assert Model(tmp_path / "adapter").spec.base.quantization == quantization
+    assert Model(tmp_path / "out").answer(["item 5 is blue"]) == ["blue"]
     assert "blue" in variables["tokenizer"].decode(variables["output"][0, -6:])

@@ -20,6 +20,7 @@ from support import REAL_DATA, chat, encoder_for
 from tiny import tiny_model
 from tiny_tokenizers import CHATML, CHATML_TOKENS, tiny_tokenizer
 from trainings import LINEAGE, trained
+from trunktune.contenders.model import Model
 from trunktune.export.folder import export
 from trunktune.export.served_template import ServingRules, served_template
 from trunktune.models.loading import load_tuned
@@ -196,6 +197,8 @@ def test_an_adapter_fits_the_whole_multimodal_model(family, tmp_path):
     expected = load_tuned(spec.base, spec.weights)(ids).logits
     assert not torch.allclose(untuned, expected, atol=1e-2)
     assert torch.allclose(PeftModel.from_pretrained(whole, out)(ids).logits, expected, atol=1e-4)
+    opened = Model(out, precision="float32").spec
+    assert torch.allclose(load_tuned(opened.base, opened.weights)(ids).logits, expected, atol=1e-4)
 
     retrained, _ = trained(run_on(base, start_from=str(out), max_steps=1, learning_rate=1e-9))
     assert torch.allclose(load_tuned(spec.base, retrained.weights)(ids).logits, expected, atol=1e-4)

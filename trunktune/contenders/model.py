@@ -1,32 +1,26 @@
 """The stored model, which evaluation, `generate`, Python and the export's checks all ask."""
 
-import json
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from trunktune.answers.confidence import MIN_CALIBRATION_RECORDS
 from trunktune.answers.decoding import MIN_STORED_TOKEN_LIMIT, Reply
 from trunktune.config import Device, PatternConfig, Precision
+from trunktune.contenders.given_records import given_rows
 from trunktune.contenders.local_model import LocalModel, token_limit_for
-from trunktune.data.addresses import is_url
 from trunktune.data.cells import find_path, is_blank
-from trunktune.data.conversation import Row
 from trunktune.data.patterns import columns_of
 from trunktune.data.questions import Question
 from trunktune.data.reader import Reader
 from trunktune.data.record_questions import read_part_questions
 from trunktune.data.sources import SourcePart
-from trunktune.errors import UserError
 from trunktune.models.loading import load_unmerged
-from trunktune.models.stored import ModelManifest, TunedModel
-from trunktune.runtime.buckets import open_filesystem
-from trunktune.runtime.local_files import scratch_folder
+from trunktune.models.opening import open_model
+from trunktune.models.stored import ModelManifest
 from trunktune.tree.probe import enable_trees
 
 logger = logging.getLogger(__name__)
@@ -47,10 +41,11 @@ def stored_token_limit(manifest: ModelManifest) -> int:
 
 
 class Model(LocalModel):
-    """A stored model, opened from its folder or URL. Its weights load with the first answer.
+    """A stored model or an export, from a folder or URL. Its weights load with the first answer.
 
     The folder decides the prompt format, the columns, the labels or schema, and the calibration.
     Only the hardware, and perhaps the token limit, are the caller's choice.
+    Only an export knows its `name` and `version`.
     """
 
     token_limit: int
@@ -62,14 +57,19 @@ class Model(LocalModel):
         precision: Precision = "auto",
         device: Device = "auto",
         max_new_tokens: int | None = None,
+        trust_remote_code: bool = False,
     ) -> None:
-        self.stored = _open_stored(str(path))
-        self.path = self.stored.path
+        self.stored, export = open_model(str(path), trust_remote_code)
+        self.path = (export or self.stored).path
+        self.name = export.manifest.model if export else None
+        self.version = export.manifest.version if export else None
         self.base_warning = self.stored.check_base()
         if self.base_warning:
             logger.warning(self.base_warning)
         super().__init__(self.stored.spec(precision, device))
-        self.token_limit = max_new_tokens or stored_token_limit(self.stored.manifest)
+        description = export.manifest.description if export else None
+        limit = description.token_limit if description else stored_token_limit(self.stored.manifest)
+        self.token_limit = max_new_tokens or limit
         self._has_predicted = False
 
     @property
@@ -95,11 +95,14 @@ class Model(LocalModel):
             "data.validation_fraction, and train again."
         ]
 
-    def answer(self, records: Iterable[Mapping[str, Any]]) -> list[str]:
-        """Return a greedy answer for each record, which may be a row of any data format."""
+    def answer(self, records: Iterable[Any]) -> list[str]:
+        """Return a greedy answer for each record, or for each row of a DataFrame.
+
+        A record is a row of any data format, or a string: the model's one cell, or a user message.
+        """
         return [fields["prediction"] for fields in self._predict_records(records)]
 
-    def predict(self, records: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    def predict(self, records: Iterable[Any]) -> list[dict[str, Any]]:
         """Return each answer as a dict, with the `prediction` and, unless it is text, `confidence`.
 
         JSON also has `field_confidence`, and an answer that ran into the token limit `truncated`.
@@ -147,12 +150,13 @@ class Model(LocalModel):
         enable_trees(other.network)
         return other
 
-    def _predict_records(self, records: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    def _predict_records(self, records: Iterable[Any]) -> list[dict[str, Any]]:
         patterns = PatternConfig(input=self.stored.manifest.patterns.input)
         mapped = self.stored.manifest.columns
         questions: list[Question | None] = []
-        for number, record in enumerate(records, 1):
-            row = _as_row(record)
+        system = self.stored.manifest.task_system_text
+        shared = {mapped.get("system", "system"): system} if system else {}
+        for number, row in enumerate(given_rows(records, self.columns, shared), 1):
             if all(map(is_blank, row.values())):
                 questions.append(None)
             else:
@@ -178,38 +182,3 @@ class Model(LocalModel):
                 "tokens or the end of the model's context"
             )
         return ""
-
-
-def _as_row(record: Mapping[str, Any]) -> Row:
-    """Return the record as a data file would hold it. pandas has types of its own for cells."""
-    if not hasattr(record, "items"):
-        raise UserError(
-            f"A record must be a dict, not {record!r:.60}. Pass a list of dicts, which a "
-            'DataFrame gives with to_dict("records").'
-        )
-    text = json.dumps({str(name): cell for name, cell in record.items()}, default=_as_json_value)
-    return json.loads(text, parse_constant=lambda word: None if word == "NaN" else float(word))
-
-
-def _as_json_value(cell: Any) -> Any:
-    if isinstance(cell, np.floating):
-        return float(str(cell))  # Widened to 64 bits directly, 0.1 would read 0.10000000149011612.
-    if isinstance(cell, np.ndarray | np.integer | np.bool_):
-        return cell.tolist()
-    if isinstance(cell, Mapping):
-        return dict(cell)
-    return None if type(cell).__name__ in ("NAType", "NaTType") else str(cell)
-
-
-def _open_stored(location: str) -> TunedModel:
-    folder = Path(location)
-    if is_url(location):
-        folder = scratch_folder()
-        filesystem, root = open_filesystem(location)
-        filesystem.get(root.rstrip("/") + "/", f"{folder}/", recursive=True)
-    if not TunedModel.is_in(folder):
-        raise UserError(
-            f"{location} is not a stored model. Name the folder that `train` wrote, or an adapter "
-            "artifact's `files`. An export is loaded with transformers."
-        )
-    return TunedModel(folder)

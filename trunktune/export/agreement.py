@@ -2,9 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
 
-CheckResult = Literal["passed", "failed", "not run"]
+from trunktune.models.exported import CheckResult
 
 # The most that a token's log-probability may differ. docs/export.md has the measurements.
 DRIFT_LIMITS = {"float32": 0.01, "float16": 0.2, "bfloat16": 1.0, "4bit": 0.2, "8bit": 1.0}

@@ -11,10 +11,10 @@ from trunktune.contenders.model import Model
 from trunktune.contenders.remote import served_settings
 from trunktune.data.patterns import columns_of, fill_pattern, only_column
 from trunktune.export import vllm
-from trunktune.export.destination import ExportManifest
 from trunktune.export.gguf.names import served_name
 from trunktune.export.gguf.ollama import OllamaSetup
 from trunktune.export.served_template import ServingRules, may_reason
+from trunktune.models.exported import ExportManifest
 from trunktune.models.loading import quantization_settings
 from trunktune.models.model_class import auto_class_for, load_config
 from trunktune.models.stored import is_adapter
@@ -95,6 +95,10 @@ def write_card(
         column=only_column(pattern),
         pattern=pattern,
         messages_json=json.dumps(messages, ensure_ascii=False),
+        record_json=json.dumps(
+            _example_record(messages, rules, manifest.columns), ensure_ascii=False
+        ),
+        has_confidence=model.answer_type.has_confidence and model.spec.calibration,
         request_json=request_json if len(request_json) <= MAX_SHOWN_REQUEST_LENGTH else "",
     )
     card = folder / "README.md"
@@ -117,6 +121,18 @@ def _marker_before_answer(model: Model, rules: ServingRules) -> str:
     markers = encoder.markers
     marker = markers.answer_start or (markers.reasoning_end if may_reason(encoder, rules) else "")
     return json.dumps(marker.strip(), ensure_ascii=False) if marker else ""
+
+
+def _example_record(
+    messages: list[dict[str, str]], rules: ServingRules, columns: Mapping[str, str]
+) -> str | dict[str, Any]:
+    """Return what `Model.predict` takes for the card's example. `columns` is `data.columns`."""
+    if not rules.pattern:
+        return {"messages": messages} if rules.needs_system else messages[-1]["content"]
+    if not rules.needs_system and (column := only_column(rules.pattern)):
+        return f"<{column}>"
+    names = [*columns_of(rules.pattern), *filter(None, [columns.get("system")])]
+    return {name: f"<{name}>" for name in names}
 
 
 def _example_message(pattern: str | None, template_adds_format: bool) -> str:

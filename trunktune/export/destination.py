@@ -8,13 +8,9 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Any
 
-from trunktune.artifacts import MANIFEST, Artifact, Stored
-from trunktune.data.leakage import PromptHashRule
+from trunktune.artifacts import MANIFEST
 from trunktune.errors import UserError
-from trunktune.export.agreement import CheckResult
 from trunktune.export.overlap import local_folder
-from trunktune.models.adapter_keys import Nesting
-from trunktune.models.fingerprint import Fingerprint
 from trunktune.runtime.buckets import open_filesystem
 
 # The names of files in each format of export, as shell patterns.
@@ -33,34 +29,6 @@ BASE_FILE_NAMES = ("tokenizer.model", "*processor_config.json")
 """Converters and servers read these files of the base model, and training never changes them."""
 _REPOSITORY_NAMES = (".*", "Dockerfile*")
 """A folder with only these, such as `.git`, is waiting for its first export, and counts as new."""
-
-
-class ExportManifest(Stored):
-    """What an export records about itself.
-
-    `agrees` is true only if the `check` passed. `complete` is false while files are being moved
-    into place. Only an exported adapter has a `base_fingerprint` or a `nesting`. `gguf` is the
-    number type of a GGUF file. Release 9120280 and those before it stored no `check` or `files`.
-    """
-
-    model: str
-    version: str
-    agrees: bool
-    check: CheckResult | None = None
-    complete: bool
-    base_fingerprint: Fingerprint | None = None
-    nesting: Nesting | None = None
-    gguf: str | None = None
-    prompt_rules: list[PromptHashRule] = []
-    """The rules by which the prompts in `seen.txt` were hashed."""
-    files: list[str] | None = None
-    """The files that belong to the export. Everything else in its folder is the user's."""
-
-
-class Export(Artifact[ExportManifest]):
-    """A Hugging Face folder, or a folder with a GGUF file. Its manifest marks it as replaceable."""
-
-    MANIFEST_TYPE = ExportManifest
 
 
 def check_destination(destination: str, overwrite: bool) -> None:

@@ -17,8 +17,6 @@ from trunktune.export.destination import (
     ADAPTER_NAMES,
     GGUF_NAMES,
     MERGED_NAMES,
-    Export,
-    ExportManifest,
     check_destination,
     check_names_are_free,
 )
@@ -30,9 +28,9 @@ from trunktune.export.overlap import check_no_overlap, paths_read_by
 from trunktune.export.served_template import ServingRules, served_template
 from trunktune.export.staging import move_into_place, staging_folder
 from trunktune.export.transformers_check import compare_with_evaluated
+from trunktune.models.exported import Export, ExportManifest, carried_files, describe
 from trunktune.models.hardware import device_or_cpu, runnable_precision
 from trunktune.models.stored import ModelSpec, TunedModel, is_adapter
-from trunktune.prompts.tokens import SEEN_PROMPTS_FILE
 from trunktune.runtime.local_files import report_full_disk
 
 
@@ -64,9 +62,8 @@ def export(
     spec = evaluated.spec
     answer_files = evaluated.answer_type.export_files(spec.calibration)
     format_names = _names_for_format(adapter_only, gguf)
-    check_names_are_free(
-        destination, ["README.md", SEEN_PROMPTS_FILE, *answer_files, *format_names]
-    )
+    carried = carried_files(model, is_gguf=bool(gguf))
+    check_names_are_free(destination, ["README.md", *carried, *answer_files, *format_names])
     rules = ServingRules.of(spec.format, prompts)
     template = served_template(spec.format, rules)
     gguf_writer = GgufWriter(spec, gguf, evaluated.token_limit, template, rules) if gguf else None
@@ -96,7 +93,8 @@ def export(
         for name, content in answer_files.items():
             text = json.dumps(content, indent=1, ensure_ascii=False)
             (folder / name).write_text(text, encoding="utf-8")
-        shutil.copyfile(model.path / SEEN_PROMPTS_FILE, folder / SEEN_PROMPTS_FILE)
+        for name, source in carried.items():
+            shutil.copyfile(source, folder / name)
         manifest = ExportManifest(
             model=lineage.name,
             version=lineage.version,
@@ -107,6 +105,7 @@ def export(
             nesting=nesting,
             gguf=gguf,
             prompt_rules=model.prompt_rules,
+            description=None if gguf else describe(model, folder, evaluated.token_limit),
         )
         card = write_card(folder, evaluated, lineage, manifest, rules, check.sentence(), ollama)
         files = sorted([MANIFEST, *(file.name for file in folder.iterdir())])

@@ -72,8 +72,9 @@ def read_config(
     changes: Sequence[str] = (),
     data: str | None = None,
     required: RequiredFiles = "all",
+    default_source: str | None = None,
 ) -> ConfigFile:
-    """`data` replaces `data.source`."""
+    """`data` replaces `data.source`, and `default_source` stands in if the config names none."""
     try:
         document = _parse_yaml(path.read_text(encoding="utf-8-sig"), path.name)
     except (OSError, UnicodeError) as error:
@@ -86,7 +87,7 @@ def read_config(
         )
     given = document.pop("parameters")
     folder = path.resolve().parent
-    config = parse_parameters(given, folder, changes, path.name, data, required)
+    config = parse_parameters(given, folder, changes, path.name, data, required, default_source)
     schema_files = tuple(_schema_files(given, folder, changes))
     return ConfigFile(path, config, document, data is not None, schema_files)
 
@@ -98,6 +99,7 @@ def parse_parameters(
     name: str,
     data: str | None = None,
     required: RequiredFiles = "all",
+    default_source: str | None = None,
 ) -> Config:
     """Paths in `given` start from `folder`. Error messages call the config `name`."""
     parameters = resolve_paths(given, folder)
@@ -107,6 +109,9 @@ def parse_parameters(
         _set_key(parameters, *_parse_change(change))
     if data is not None:
         _set_key(parameters, "data.source", data)
+    section = parameters.get("data") or {}
+    if default_source and isinstance(section, dict) and section.get("source") is None:
+        parameters["data"] = section | {"source": default_source}
     _include_schema(parameters.get("answers"), required)
     try:
         config = Config.model_validate(parameters)

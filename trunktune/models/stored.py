@@ -90,7 +90,10 @@ class ForeignManifest(Stored):
 
 
 class ModelManifest(StoredFormat):
-    """`base_fingerprint` identifies an adapter's local base. A Hub base has a commit instead."""
+    """`base_fingerprint` identifies an adapter's local base. A Hub base has a commit instead.
+
+    A field travels with an export, which may be published, unless `exported.py` names it private.
+    """
 
     base_model: StoredBase
     training: TrainingConfig
@@ -112,6 +115,13 @@ class ModelManifest(StoredFormat):
     calibration: Calibration | None = None
     prompt_rules: list[PromptHashRule]
     """The rules by which this model and its ancestors hashed the prompts in `seen.txt`."""
+    export_location: str | None = None
+    """The folder or URL of the export that this model was opened from."""
+
+    @property
+    def task_system_text(self) -> str | None:
+        """The system text that all records of a table, or with labels or a schema, shared."""
+        return self.frame.system if self.frame and (self.patterns.input or self.form) else None
 
 
 class TunedModel(Artifact[ModelManifest]):
@@ -206,7 +216,13 @@ class TunedModel(Artifact[ModelManifest]):
 
     def check_files(self) -> None:
         """Refuse weights that have changed since they were stored. This hashes all of them."""
-        if damage := self._damage():
+        damage = self._damage()
+        if damage and (export := self._document.get("export_location")):
+            raise UserError(
+                f"{export} is damaged, or was replaced after it was opened: {damage}. Open it "
+                "again, or else copy or export it again."
+            )
+        if damage:
             raise UserError(
                 f"The stored model in {self.path} is damaged: {damage}. Restore that folder from a "
                 "copy, use another version, or train again with --no-cache."

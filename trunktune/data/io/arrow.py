@@ -34,27 +34,27 @@ def convert_arrow_rows(rows: Iterable[Row], schema: pyarrow.Schema) -> NumberedR
             if row[name]:
                 # Widened to 64 bits directly, 0.1 would read 0.10000000149011612.
                 row[name] = float(str(np.float32(row[name])))
-        yield number, json.loads(json.dumps(_clean_nulls(row), default=_to_text))
+        yield number, json.loads(json.dumps(clean_nulls(row), default=to_text))
 
 
-def _to_text(value: Any) -> str:
+def to_text(value: Any) -> str:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
-def _clean_nulls(value: Any, depth: int = 0, in_tools: bool = False) -> Any:
+def clean_nulls(value: Any, depth: int = 0, in_tools: bool = False) -> Any:
     """Turn NaN into None, and drop the null keys inside tools and tool calls.
 
     Arrow gives each object the keys of all the others, so a call would gain null arguments.
     """
     if isinstance(value, list):
-        return [_clean_nulls(item, depth, in_tools) for item in value]
+        return [clean_nulls(item, depth, in_tools) for item in value]
     if isinstance(value, float) and math.isnan(value):
         return None
     if not isinstance(value, dict):
         return value
     keep_nulls = depth < 2 or not in_tools
     return {
-        key: _clean_nulls(item, depth + 1, in_tools or key in _TOOL_KEYS)
+        key: clean_nulls(item, depth + 1, in_tools or key in _TOOL_KEYS)
         for key, item in value.items()
         if item is not None or keep_nulls
     }
