@@ -11,6 +11,7 @@ from cli.terminal import console, new_table, say, warn
 from trunktune.contenders.contender import BASE, CANDIDATE
 from trunktune.errors import UserError
 from trunktune.flow.jobs import BASE_STEP, CANDIDATE_STEP
+from trunktune.reports.call_counts import MISTAKE_TITLES
 from trunktune.reports.overview import Outcome
 from trunktune.reports.report import ReportManifest
 from trunktune.runtime.printing import printable
@@ -102,6 +103,8 @@ class FinishedRun:
         if self.results:
             summary |= self.results.model_dump(include={"costs", "judge", "slices", "labels"})
             summary |= self.results.model_dump(include={"documents"})
+            if self.results.tool_calls:
+                summary |= self.results.model_dump(include={"tool_calls"})
         return summary
 
     def cached_notes(self) -> list[str]:
@@ -167,6 +170,10 @@ def _show_scores(results: ReportManifest) -> None:
     for metric in dict.fromkeys(metric for scores in columns for metric in scores):
         cells = [f"{scores[metric]:.3f}" if metric in scores else "–" for scores in columns]
         table.add_row(printable(metric), *cells)
+    for mistake, title in MISTAKE_TITLES.items() if results.tool_calls else ():
+        by_contender = (results.tool_calls.get(contender) for contender in results.metrics)
+        cells = [str(getattr(counts, mistake)) if counts else "–" for counts in by_contender]
+        table.add_row(title, *cells)
     for field, (title, number_format) in _COST_ROWS.items():
         values = [getattr(cost, field) for cost in results.costs.values()]
         if any(values):

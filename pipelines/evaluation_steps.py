@@ -148,7 +148,10 @@ class EvaluationSteps:
     @property
     def _sampling(self) -> EvaluationSettings:
         """Only those settings that decide which items are asked."""
-        return EvaluationSettings(max_examples=self.settings.max_examples, seed=self.settings.seed)
+        settings = self.settings
+        return EvaluationSettings(
+            turns=settings.turns, max_examples=settings.max_examples, seed=settings.seed
+        )
 
     def _training_stamp(self) -> str:
         """Return a hash that changes with each new training, before which the judge is checked."""

@@ -59,6 +59,7 @@ def suite_cases(config: Config) -> dict[str, Any]:
             config.prompt.only(PatternConfig),
             config.evaluation.source_column,
             files_fingerprint([suite.source]),
+            suite.turns,
             id=cases_step(name),
         )
     return cases

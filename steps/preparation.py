@@ -17,6 +17,7 @@ from trunktune.config import (
     PatternConfig,
     SourceConfig,
     TemplateConfig,
+    Turns,
 )
 from trunktune.data.prompts import Prompts, build_prompts
 from trunktune.data.records import Records, Traits
@@ -109,11 +110,12 @@ def load_suite(
     patterns: PatternConfig,
     source_column: str | None,
     fingerprint: str,
+    turns: Turns | None = None,
 ) -> Annotated[Prompts, "cases"]:
     from trunktune.flow.suite_cases import load_suite
 
     share_credentials([source.source])
-    cases = load_suite(name, download_uploads(source), metric, patterns, source_column)
+    cases = load_suite(name, download_uploads(source), metric, patterns, source_column, turns)
     _warn(cases.manifest.notes)
     return cases
 

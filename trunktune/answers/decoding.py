@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from trunktune.data.answer_form import AnswerForm
 from trunktune.data.conversation import Conversation, Message
 from trunktune.data.patterns import columns_of, fill_pattern
-from trunktune.prompts.call_notation import Call
+from trunktune.data.tool_calls import HERMES_TAG, Call, split_hermes_calls
 from trunktune.prompts.encoding import Encoder
 from trunktune.prompts.prompter import Prompter
 from trunktune.prompts.rendering import Tools
@@ -58,13 +58,26 @@ class Reply:
     """For each of those keys, the chance that its value is right, or that it is rightly absent."""
     reasoning: str = ""
     calls: tuple[Call, ...] = ()
-    """The tool calls that a local model wrote. `text` has them too, in the template's notation."""
+    """The tool calls that could be read. `text` has them too, in the contender's own notation."""
     text_beside_calls: str = ""
+    has_malformed_call: bool = False
 
     @property
     def content(self) -> str:
         """The answer without its tool calls."""
         return self.text_beside_calls if self.calls else self.text
+
+    def with_hermes_calls(self) -> Reply:
+        """Read the calls in the text, for a contender that has no template to read them by."""
+        if self.calls or HERMES_TAG not in self.text:
+            return self
+        content, calls = split_hermes_calls(self.text)
+        return replace(
+            self,
+            calls=tuple(calls),
+            text_beside_calls=content.strip() if calls else "",
+            has_malformed_call=HERMES_TAG in content,
+        )
 
 
 class Decoder:
@@ -95,6 +108,7 @@ class Decoder:
             reasoning=parsed.reasoning,
             calls=parsed.calls,
             text_beside_calls=parsed.content if parsed.calls else "",
+            has_malformed_call=parsed.has_malformed_call,
         )
 
 

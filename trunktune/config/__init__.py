@@ -16,6 +16,7 @@ from trunktune.config.evaluation_sections import (
     ScoringConfig,
     SuiteConfig,
     SuiteRule,
+    Turns,
 )
 from trunktune.config.section import Section, SectionT
 from trunktune.config.training_sections import (
@@ -72,6 +73,7 @@ __all__ = [
     "SuiteRule",
     "TemplateConfig",
     "TrainingConfig",
+    "Turns",
 ]
 
 

@@ -27,6 +27,7 @@ def _check_name(name: str) -> str:
 
 
 ShortName = Annotated[str, AfterValidator(_check_name)]
+Turns = Literal["all", "last"]
 
 
 class RewardConfig(Section):
@@ -119,6 +120,7 @@ class SuiteRule(Section):
     metric: str | None = None
     floor: float | None = None
     max_drop: NonNegativeFloat | None = None
+    turns: Turns | None = None
 
 
 class SuiteConfig(SuiteRule, SourceConfig):
@@ -138,6 +140,7 @@ class JudgeConfig(Section):
 
 class ScoringConfig(Section):
     metrics: Annotated[list[str], AfterValidator(lambda names: list(dict.fromkeys(names)))] = []
+    turns: Turns | None = None
     max_examples: PositiveInt | None = None
     max_new_tokens: PositiveInt | None = None
     source_column: str | None = None

@@ -24,6 +24,15 @@ class ColumnCompleter(Completer):
             self.unsupported_reason = (
                 f"The column '{self.column}' is empty in {empty_count:,} of the items."
             )
+        is_earlier = [all(question.earlier_turn for question in item.questions) for item in items]
+        if any(is_earlier):
+            self.unsupported_reason = (
+                f"The column '{self.column}' answers only the last turn of a chat. Set "
+                "evaluation.turns: last, or remove the rival."
+            )
+            texts = [
+                "" if earlier else text for text, earlier in zip(texts, is_earlier, strict=True)
+            ]
         return [Reply(text) if text else Reply("", "unanswerable") for text in texts]
 
 

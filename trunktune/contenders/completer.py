@@ -13,8 +13,17 @@ from trunktune.data.tool_calls import append_hermes_calls
 
 def reference_text(question: Question) -> str:
     """Return the data's answer, with any tool calls written in Hermes form."""
-    calls = (as_text(call["function"]) for call in question.answer.tool_calls)
-    return append_hermes_calls(question.reference, calls)
+    return append_hermes_calls(question.reference, map(as_text, question.calls))
+
+
+def comparable_text(reply: Reply, item: Item) -> str:
+    """Return the answer with its calls written as in `reference_text`, whatever their notation.
+
+    Calls that are only typed in the text of the data's answers are compared as they are written.
+    """
+    if not reply.calls or not any(question.calls for question in item.questions):
+        return reply.text
+    return append_hermes_calls(reply.content, map(as_text, reply.calls))
 
 
 class Completer(ABC):

@@ -40,7 +40,7 @@ class ConstantCompleter(Completer):
         return self._candidate.vocabulary
 
     def complete(self, items: Sequence[Item], max_new_tokens: int | None) -> list[Reply]:
-        return [Reply(self._write(item.first)) for item in items]
+        return [Reply(self._write(item.first)).with_hermes_calls() for item in items]
 
     def reference(self, question: Question) -> str:
         return self._candidate.reference(question)
@@ -86,5 +86,4 @@ def _answer_hash(question: Question, converter: PromptFormatConverter | None = N
     text = answer.content.strip()
     if converter:
         text = converter.convert_answer(text)
-    calls = [call["function"] for call in answer.tool_calls]
-    return hash((text, answer.reasoning, str(calls)))
+    return hash((text, answer.reasoning, str(question.calls)))

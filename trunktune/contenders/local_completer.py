@@ -8,7 +8,7 @@ from itertools import islice, pairwise
 import numpy as np
 
 from trunktune.answers.decoding import Reply
-from trunktune.contenders.completer import Completer
+from trunktune.contenders.completer import Completer, reference_text
 from trunktune.contenders.local_model import (
     TOKEN_LIMIT_WITHOUT_REFERENCES,
     LocalModel,
@@ -96,6 +96,8 @@ class LocalCompleter(Completer):
         return replies
 
     def reference(self, question: Question) -> str:
+        if question.calls:
+            return reference_text(question)
         return self.model.prompter.reference(question)
 
     def losses(self, items: Sequence[Item]) -> np.ndarray:

@@ -142,7 +142,8 @@ class ReformattedRival(CompleterWrapper):
         self.conversion = conversion
 
     def complete(self, items: Sequence[Item], max_new_tokens: int | None) -> list[Reply]:
-        replies = super().complete(items, max_new_tokens)
+        # Its examples, a column and an endpoint's cached responses have their calls in Hermes form.
+        replies = [reply.with_hermes_calls() for reply in super().complete(items, max_new_tokens)]
         for index, (item, reply) in enumerate(zip(items, replies, strict=True)):
             if reply.text and (text := self._in_todays_format(reply.text, item.first)):
                 replies[index] = replace(reply, text=text)

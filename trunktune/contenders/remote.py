@@ -146,4 +146,4 @@ def _as_reply(response: Response, references: Sequence[str]) -> Reply:
         lacked_room=bool(response.cut_at) and not is_too_long,
         seconds=response.seconds,
         prompt_tokens=response.prompt_tokens,
-    )
+    ).with_hermes_calls()

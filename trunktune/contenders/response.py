@@ -60,6 +60,7 @@ _NO_QUOTA = (
 class Response:
     """An endpoint's answer to one request. The cache stores these field names.
 
+    `text` ends with any tool calls, in Hermes form.
     `failure` says why there is no `text`, and `may_come_later` that another try may succeed.
     `cut_at` is the token limit that truncated the answer, or 0. `model` is the name that the
     server reported.
@@ -187,7 +188,8 @@ def _answer_text(message: dict[str, Any]) -> str:
     calls = []
     for call in message.get("tool_calls") or []:
         name = json.dumps(call["function"]["name"])
-        arguments = as_text(call["function"]["arguments"])
+        # Some servers send no arguments, or empty text, for a tool that takes none.
+        arguments = as_text(call["function"].get("arguments")).strip() or "{}"
         calls.append(f'{{"name": {name}, "arguments": {arguments}}}')
     _, answer = split_reasoning(content)
     return append_hermes_calls(answer.strip(), calls)

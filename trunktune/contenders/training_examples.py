@@ -12,8 +12,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_union
 from sklearn.preprocessing import normalize
 
+from trunktune.config import Turns
 from trunktune.data.prompts import Prompts
-from trunktune.data.questions import Question, final_questions
+from trunktune.data.questions import Question, scored_questions
 from trunktune.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -51,15 +52,16 @@ def text_to_compare(question: Question, with_system: bool) -> str:
 class TrainingExamples:
     """The answered questions of `history`, except the test prompts of `evaluated`."""
 
-    def __init__(self, history: Prompts, evaluated: Prompts) -> None:
+    def __init__(self, history: Prompts, evaluated: Prompts, turns: Turns = "last") -> None:
         manifest = history.manifest
         self.history = history
+        self._turns = turns
         self._identity = manifest.identity
         self._with_system = manifest.system_text_is_in_question
         self._test_hashes = {
             conversation.prompt_hashes(self._identity)[question.index]
             for conversation in evaluated.conversations("test")
-            for question in final_questions(conversation)
+            for question in scored_questions(conversation, turns)
         }
 
     @cached_property
@@ -114,7 +116,7 @@ class TrainingExamples:
     def _usable_questions(self, split: str) -> Iterator[Question]:
         for conversation in self.history.task_conversations(split):
             hashes = conversation.prompt_hashes(self._identity)
-            for question in final_questions(conversation):
+            for question in scored_questions(conversation, self._turns):
                 answer = question.answer
                 has_answer = answer.trained and not answer.is_empty and not question.is_raw_text
                 is_tested = hashes[question.index] in self._test_hashes

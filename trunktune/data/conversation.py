@@ -33,7 +33,7 @@ class Message:
     name: str = ""
     trained: bool = True
     final: bool = False
-    """A final answer ends a chat, and is the one that evaluation asks for."""
+    """A final answer ends a chat, and is one that evaluation always asks for."""
     rejected: bool = False
     """A rejected answer is the worse one of a preference pair. Its sibling is the chosen one."""
     row: int = 0
@@ -138,6 +138,10 @@ class Conversation:
     @property
     def system_text(self) -> str:
         return "".join(message.content for message in self.messages if message.role == "system")
+
+    @property
+    def has_tool_calls(self) -> bool:
+        return any(message.tool_calls for message in self.messages)
 
     @property
     def first_user_message(self) -> Message | None:

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from trunktune.artifacts import Artifact, Stored
-from trunktune.config import SPLITS, Identity, PatternConfig
+from trunktune.config import SPLITS, Identity, PatternConfig, Turns
 from trunktune.data.answer_form import AnswerForm
 from trunktune.data.boilerplate import BoilerplateFinder, PromptBoilerplate
 from trunktune.data.conversation import Conversation
@@ -36,6 +36,8 @@ class PromptsManifest(Stored):
     form: AnswerForm | None = None
     form_notes: list[str] = []
     max_bad_fraction: float = 0.0
+    suite_turns: Turns = "last"
+    """For the cases of a suite, the turns that it scores, and so keeps out of training."""
 
     @property
     def system_text_is_in_question(self) -> bool:

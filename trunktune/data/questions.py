@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from statistics import median
 
+from trunktune.config import Turns
 from trunktune.data.cells import as_text
 from trunktune.data.conversation import Conversation, Message, Row, split_reasoning
+from trunktune.data.tool_calls import Call
 from trunktune.data.unspaced_scripts import space_out_characters
 
 MIN_EDIT_SIMILARITY = 0.6
@@ -29,6 +31,20 @@ class Question:
     def reference(self) -> str:
         """The text of the data's answer, without its reasoning."""
         return split_reasoning(self.answer.content)[1].strip()
+
+    @property
+    def calls(self) -> list[Call]:
+        """The tool calls of the data's answer."""
+        return [call["function"] for call in self.answer.tool_calls]
+
+    @property
+    def earlier_turn(self) -> int | None:
+        """The answer's number in its record, from 1, unless it is that record's own answer."""
+        if self.answer.final:
+            return None
+        chat = self.conversation
+        turns = [index for index in chat.answers() if chat.messages[index].row == self.answer.row]
+        return turns.index(self.index) + 1 if len(turns) > 1 else None
 
     @property
     def record(self) -> Row:
@@ -131,12 +147,31 @@ class Item:
 
 
 def final_questions(conversation: Conversation) -> list[Question]:
-    """Return the questions that end a chat, which are the ones that evaluation asks."""
+    """Return the questions that end a chat."""
     return [
         Question(conversation, index)
         for index, message in enumerate(conversation.messages)
         if message.final
     ]
+
+
+def scored_questions(conversation: Conversation, turns: Turns) -> list[Question]:
+    """Return the questions that evaluation asks.
+
+    An earlier turn is not one if it is empty, if the data marks it as not to be learnt, or if it
+    opens the chat.
+    """
+    if turns == "last":
+        return final_questions(conversation)
+    questions = []
+    has_prompt: list[bool] = []
+    for index, message in enumerate(conversation.messages):
+        follows_user = message.parent is not None and has_prompt[message.parent]
+        has_prompt.append(follows_user or message.role == "user")
+        is_answer = message.role == "assistant" and message.trained and not message.rejected
+        if message.final or (is_answer and follows_user and not message.is_empty):
+            questions.append(Question(conversation, index))
+    return questions
 
 
 def answers_are_edits(questions: Sequence[Question], text_of: Callable[[Question], str]) -> bool:

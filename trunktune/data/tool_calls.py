@@ -1,11 +1,20 @@
 """Convert tool definitions and tool calls from each vendor's form into OpenAI's."""
 
+import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from trunktune.data.cells import BadRecord, as_list, as_text, first_value, parse_structure
 
 ToolCall = dict[str, Any]
+"""A call in OpenAI's form, whose `function` is a `Call`."""
+Call = dict[str, Any]
+"""A tool's `name`, and a dict of `arguments`."""
+
+HERMES_TAG = "<tool_call>"
+_HERMES_OPENING = re.compile(r"<tool_call>\s*")
+_HERMES_CLOSING = re.compile(r"\s*</tool_call>")
 
 _SCHEMA_KEYS = ("input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
 # These keys of a call may hold an object that is not its arguments.
@@ -48,6 +57,34 @@ def append_hermes_calls(text: str, calls: Iterable[str]) -> str:
     parts = [text] if text else []
     parts += [f"<tool_call>\n{call}\n</tool_call>" for call in calls]
     return "\n".join(parts)
+
+
+def split_hermes_calls(text: str) -> tuple[str, list[Call]]:
+    """Return the text beside the calls in Hermes form, and the calls. A malformed one is text."""
+    content, calls = "", []
+    position = 0
+    for opening in _HERMES_OPENING.finditer(text):
+        if opening.start() < position:
+            continue
+        try:
+            value, end = json.JSONDecoder(strict=False).raw_decode(text, opening.end())
+        except (ValueError, RecursionError):
+            continue
+        closing = _HERMES_CLOSING.match(text, end)
+        if closing and _is_call(value):
+            content += text[position : opening.start()]
+            calls.append({"name": value["name"], "arguments": value.get("arguments", {})})
+            position = closing.end()
+    return content + text[position:], calls
+
+
+def _is_call(value: Any) -> bool:
+    return (
+        isinstance(value, dict)
+        and value.keys() <= {"name", "arguments"}
+        and isinstance(value.get("name"), str)
+        and isinstance(value.get("arguments", {}), dict)
+    )
 
 
 def _refuse_misplaced_arguments(call: dict[str, Any], function: dict[str, Any]) -> None:

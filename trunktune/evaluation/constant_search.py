@@ -18,7 +18,7 @@ from trunktune.data.cells import BadRecord, as_text, get_cell
 from trunktune.data.patterns import columns_of
 from trunktune.data.prompt_conversion import PromptFormatConverter
 from trunktune.data.prompts import Prompts
-from trunktune.data.questions import Item, Question, answers_are_edits, final_questions
+from trunktune.data.questions import Item, Question, answers_are_edits, scored_questions
 from trunktune.data.similarity import most_repeated
 from trunktune.errors import UserError
 from trunktune.evaluation.evaluator import AnsweredItems, Evaluator, Scores
@@ -64,12 +64,19 @@ class _Trial:
     scores: Scores
 
     @property
+    def description(self) -> str:
+        if self.metric.compares_calls and self.baseline == _NO_CALL:
+            return "never calling a tool"
+        return self.metric.constant_baseline or self.baseline.description
+
+    @property
     def merit(self) -> float:
         """The score, with a sign that makes higher better."""
         score = self.metric.total(self.scores.rows.sum(axis=0))
         return -score if self.metric.lower_is_better else score
 
 
+_NO_CALL = Baseline("")
 _LAST_RESORT = Baseline("None.")  # A user's metric may fail on an empty answer.
 
 
@@ -103,10 +110,7 @@ class ConstantSearch:
             best.values(), key=lambda trial: (trial.metric.is_pairwise, trial.metric.needs_answers)
         )
         scores = {name: trial.scores for name, trial in best.items()}
-        choices = {
-            name: trial.metric.constant_baseline or trial.baseline.description
-            for name, trial in best.items()
-        }
+        choices = {name: trial.description for name, trial in best.items()}
         return self.evaluator.store(stored.answered, scores).with_fields(choices=choices)
 
     def _best_trial(self, metric: Metric, candidate_answers: Sequence[str]) -> _Trial | None:
@@ -126,6 +130,8 @@ class ConstantSearch:
                 dominant = list(self._trials(metric, test_items, unchanged, [Baseline(text)]))
                 # Until the judge is asked, all its trials tie, and so the first one is taken.
                 trials = dominant + trials if metric.is_pairwise else trials + dominant
+        if metric.compares_calls:  # It comes first, and so wins a tie with any other text.
+            trials = [*try_on_test([_NO_CALL]), *trials]
         if metric.rewards_random_guessing:
             order = np.random.default_rng(self.settings.seed).permutation(len(candidate_answers))
             shuffled = tuple(candidate_answers[index] for index in order)
@@ -141,7 +147,12 @@ class ConstantSearch:
         for split in ("validation", "train"):
             conversations = islice(self._conversations(split), MAX_ANSWERS_COUNTED)
             sample = gather_items(
-                conversations, SAMPLE_SIZE, self.settings.seed, data.needs_answers, data.identity
+                conversations,
+                SAMPLE_SIZE,
+                self.settings.seed,
+                data.needs_answers,
+                data.identity,
+                turns=self.evaluator.turns,
             )
             if items := [item for item in sample if metric.applies_to(item)]:
                 trials = self._trials(metric, items, unchanged, self._baselines)
@@ -219,4 +230,4 @@ class ConstantSearch:
 
     def _training_questions(self) -> Iterator[Question]:
         for conversation in self._conversations("train"):
-            yield from final_questions(conversation)
+            yield from scored_questions(conversation, self.evaluator.turns)

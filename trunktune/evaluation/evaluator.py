@@ -11,10 +11,10 @@ import numpy as np
 from trunktune.answers.answer_type import task_questions
 from trunktune.answers.decoding import Reply
 from trunktune.config import EvaluationSettings
-from trunktune.contenders.completer import Completer
+from trunktune.contenders.completer import Completer, comparable_text
 from trunktune.data.answer_form import AnswerForm
 from trunktune.data.prompts import Prompts
-from trunktune.data.questions import Item
+from trunktune.data.questions import Item, Question
 from trunktune.errors import UserError
 from trunktune.evaluation.items import (
     counting_unit,
@@ -22,6 +22,7 @@ from trunktune.evaluation.items import (
     load_items,
     one_for_each_question,
     sample_items,
+    turns_to_score,
 )
 from trunktune.evaluation.labelling import Labelling
 from trunktune.evaluation.predictions import Cost, Prediction, Predictions, PredictionsManifest
@@ -29,6 +30,7 @@ from trunktune.metrics import metric_named
 from trunktune.metrics.likelihood import Loss
 from trunktune.metrics.metric import Attempt, Evidence, Metric, has_weight, read_source
 from trunktune.metrics.rewarder import Rewarder
+from trunktune.metrics.tool_calls import call_outcome
 from trunktune.models.hardware import choose_device, device_or_cpu
 
 logger = logging.getLogger(__name__)
@@ -71,7 +73,8 @@ class Evaluator:
         is_suite: bool = False,
     ) -> None:
         self.settings = settings
-        all_items = load_items(prompts, split, None, settings.seed)
+        self.turns = turns_to_score(prompts, split, settings.turns)
+        all_items = load_items(prompts, split, None, settings.seed, self.turns)
         if is_suite:
             all_items = one_for_each_question(all_items)
         self.items = sample_items(all_items, settings.max_examples, settings.seed)
@@ -85,6 +88,9 @@ class Evaluator:
         self._labelling = Labelling(form or prompts.manifest.form, all_items, training)
         # A suite's few cases do not show which labels there are.
         self._knows_all_labels = not is_suite or self._labelling.form is not None
+        self._has_tools = any(
+            item.first.calls or item.first.conversation.tools for item in all_items
+        )
         self._rewarder = None
         if not self.items:
             return
@@ -94,11 +100,26 @@ class Evaluator:
                     f"The metric {metric.name} needs {metric.required_data}, and the {split} data "
                     "has none. Add them, or remove the metric."
                 )
+            if metric.compares_calls and not is_suite:
+                self._check_calls_are_due(metric)
         read_source(self.items[0].first, settings.source_column)  # Raises if the column is missing.
         if settings.rewards:
             device = choose_device(device_or_cpu(settings.device))
             self._rewarder = Rewarder(settings.rewards, device)
             self._rewarder.check_references((item.answered or item.questions)[0] for item in asked)
+
+    def _check_calls_are_due(self, metric: Metric) -> None:
+        if not self._has_tools:
+            raise UserError(
+                f"The metric {metric.name} needs chats with tools, and the {self._split} data has "
+                "none. Add them, or remove the metric."
+            )
+        if not any(question.calls for item in self.items for question in item.questions):
+            remedy = "Set evaluation.turns: all" if self.turns == "last" else "Add some that do"
+            logger.warning(
+                f"None of the {self._split} items calls a tool, so no model can beat the constant "
+                f"baseline in {metric.name}. {remedy}."
+            )
 
     def evaluate(self, completer: Completer, may_know_other_labels: bool = False) -> Predictions:
         """A completer that `may_know_other_labels` must answer, even if no metric reads answers."""
@@ -120,17 +141,28 @@ class Evaluator:
             asked = {index: item for index, item in enumerate(items) if not item.first.is_raw_text}
             answers = completer.complete(list(asked.values()), self.settings.max_new_tokens)
             for index, reply in zip(asked, answers, strict=True):
-                # No contender should win or lose by a label's spelling or by spacing in JSON.
-                replies[index] = replace(reply, text=self._labelling.normalize(reply.text))
+                # No contender should win or lose by a label's spelling, by spacing in JSON, or by
+                # its notation for tool calls.
+                text = self._labelling.normalize(comparable_text(reply, items[index]))
+                replies[index] = replace(reply, text=text)
                 respelt += replies[index].text != reply.text
         column = self.settings.source_column
         attempts = []
         for item, reply in zip(items, replies, strict=True):
-            references = self._labelling.references(list(map(completer.reference, item.answered)))
+            texts = [self._reference(completer, question) for question in item.answered]
+            references = self._labelling.references(texts)
+            attempt = Attempt.from_question(
+                item.first, reply.text, references, column, reply.reasoning
+            )
             attempts.append(
-                Attempt.from_question(item.first, reply.text, references, column, reply.reasoning)
+                replace(attempt, calls=reply.calls, has_malformed_call=reply.has_malformed_call)
             )
         return AnsweredItems(completer, items, replies, attempts, respelt)
+
+    def _reference(self, completer: Completer, question: Question) -> str:
+        """Only the final answers of the data were put into the spelling of its labels or schema."""
+        text = completer.reference(question)
+        return text if question.answer.final else self._labelling.normalize(text)
 
     def score(self, answered: AnsweredItems, metric: Metric) -> Scores:
         applies = np.array([metric.applies_to(item) for item in answered.items], bool)
@@ -194,9 +226,13 @@ class Evaluator:
             reply = answered.replies[index]
             attempt = answered.attempts[index]
             target = targets[index]
+            turn = item.first.earlier_turn
+            has_outcome = (
+                self._has_tools and item.answered and reply.ending in ("stop", "token_limit")
+            )
             rows.append(
                 Prediction(
-                    origin=attempt.origin,
+                    origin=f"{attempt.origin}, answer {turn}" if turn else attempt.origin,
                     prompt=item.first.text,
                     prediction=attempt.prediction,
                     references=attempt.references,
@@ -211,6 +247,8 @@ class Evaluator:
                     field_confidence=reply.field_confidence,
                     prompt_tokens=reply.prompt_tokens,
                     target=hashlib.sha256(target.encode()).hexdigest()[:16] if target else "",
+                    call_outcome=call_outcome(attempt, item).value if has_outcome else "",
+                    is_call_due=any(question.calls for question in item.questions),
                 )
             )
         return rows

@@ -4,15 +4,28 @@ import hashlib
 import json
 from collections.abc import Iterable, Sequence
 
-from trunktune.config import Identity
+from trunktune.config import Identity, Turns
 from trunktune.data.conversation import Conversation
 from trunktune.data.leakage import hashes_without_punctuation
 from trunktune.data.prompts import Prompts
-from trunktune.data.questions import Item, final_questions
+from trunktune.data.questions import Item, scored_questions
 from trunktune.data.splits import stable_fraction
 
 
-def load_items(prompts: Prompts, split: str, max_items: int | None, seed: int) -> list[Item]:
+def turns_to_score(prompts: Prompts, split: str, setting: Turns | None) -> Turns:
+    """Return `evaluation.turns`, which is `all` by default if the split's chats call tools.
+
+    A model that is constrained to labels or a schema cannot call any.
+    """
+    if setting or prompts.manifest.form:
+        return setting or "last"
+    has_calls = any(chat.has_tool_calls for chat in prompts.main_conversations(split))
+    return "all" if has_calls else "last"
+
+
+def load_items(
+    prompts: Prompts, split: str, max_items: int | None, seed: int, turns: Turns | None = "last"
+) -> list[Item]:
     """Return the items of a split, or a seeded sample of `max_items` of them."""
     manifest = prompts.manifest
     return gather_items(
@@ -22,6 +35,7 @@ def load_items(prompts: Prompts, split: str, max_items: int | None, seed: int) -
         manifest.needs_answers,
         manifest.identity,
         manifest.input_is_in_system_text,
+        turns_to_score(prompts, split, turns),
     )
 
 
@@ -32,8 +46,9 @@ def gather_items(
     needs_answers: bool = True,
     identity: Identity = "prompt",
     counts_system_text: bool = False,
+    turns: Turns = "last",
 ) -> list[Item]:
-    """Group the conversations' final questions by their exact prompt, and sample the groups.
+    """Group the conversations' questions by their exact prompt, and sample the groups.
 
     Blank questions are left out, and with `needs_answers` so are those that have no answer.
     """
@@ -41,7 +56,7 @@ def gather_items(
     for conversation in conversations:
         item_ids = _exact_prompt_hashes(conversation)
         prompt_hashes = conversation.prompt_hashes(identity)
-        for question in final_questions(conversation):
+        for question in scored_questions(conversation, turns):
             lacks_answer = needs_answers and question.answer.is_empty
             if lacks_answer or question.is_blank(counts_system_text):
                 continue
@@ -69,9 +84,13 @@ def one_for_each_question(items: Sequence[Item]) -> list[Item]:
 
 
 def independent_groups(items: Sequence[Item], identity: Identity) -> list[str]:
-    """Return each item's group. A trivial variant of an earlier prompt joins that one's group."""
+    """Return each item's group. A trivial variant of an earlier prompt joins that one's group.
+
+    The rest of a chat follows its first turn, so that no conversation is in two groups.
+    """
     hashes_by_conversation: dict[int, list[str]] = {}
     group_by_prompt: dict[str, str] = {}
+    joined: dict[str, str] = {}
     groups = []
     for item in items:
         conversation = item.first.conversation
@@ -79,7 +98,10 @@ def independent_groups(items: Sequence[Item], identity: Identity) -> list[str]:
         if key not in hashes_by_conversation:
             hashes_by_conversation[key] = hashes_without_punctuation(conversation, identity)
         prompt_hash = hashes_by_conversation[key][item.first.index]
-        groups.append(group_by_prompt.setdefault(prompt_hash, conversation.group))
+        group = group_by_prompt.setdefault(prompt_hash, conversation.group)
+        if item.first.earlier_turn or conversation.group in joined:
+            group = group_by_prompt[prompt_hash] = joined.setdefault(conversation.group, group)
+        groups.append(group)
     return groups
 
 

@@ -237,7 +237,7 @@ def _reason_to_leave_out(
             "judgements.jsonl has its replies."
         )
     if metric.needs_answers and metric.needs_references and not _have_same_references(ours, theirs):
-        return f"The two templates write tool calls differently. {_OTHER_METRIC_HINT}"
+        return f"The two templates find other reasoning in the references. {_OTHER_METRIC_HINT}"
     if metric.counts_tokens and ours.target != theirs.target:
         return (
             f"Its {metric.name} is over other text, because its template, prompt.output or length "

@@ -44,6 +44,9 @@ class Prediction:
     confidence: float | None = None
     prompt_tokens: int = 0
     field_confidence: Mapping[str, float] = field(default_factory=dict)
+    call_outcome: str = ""
+    """A `CallOutcome`, if the test data has tools and the contender answered."""
+    is_call_due: bool = False
 
 
 class Tally(Stored):

@@ -53,13 +53,20 @@ def main_metric(config: Config) -> str:
 
 
 def suites_of(config: Config) -> dict[str, SuiteConfig]:
-    """Return the suites. One that names no metric gets the first that needs no judge."""
+    """Return the suites. One that names no metric gets the first that needs no judge.
+
+    A suite scores the turns that it or `evaluation.turns` names. If neither does, it scores all
+    turns under a metric of tool calls, and otherwise the last.
+    """
     names = (main_metric(config), *evaluation_metrics(config))
     default = next((name for name in names if not metric_named(name).is_pairwise), "exact_match")
-    return {
-        name: suite.model_copy(update={"metric": suite.metric or default})
-        for name, suite in config.evaluation.suites.items()
-    }
+    suites = {}
+    for name, suite in config.evaluation.suites.items():
+        metric = suite.metric or default
+        usual_turns = "all" if metric_named(metric).compares_calls else "last"
+        turns = suite.turns or config.evaluation.turns or usual_turns
+        suites[name] = suite.model_copy(update={"metric": metric, "turns": turns})
+    return suites
 
 
 def all_metrics(config: Config) -> list[str]:
@@ -86,6 +93,7 @@ def evaluation_settings(config: Config) -> EvaluationSettings:
     limit = given_limit or objective_of(config).answer_limit(config.training)
     return EvaluationSettings(
         metrics=evaluation_metrics(config),
+        turns=config.evaluation.turns,
         max_examples=config.evaluation.max_examples,
         max_new_tokens=limit,
         source_column=config.evaluation.source_column,

@@ -35,7 +35,7 @@ def judge_answers(
     settings: EvaluationSettings,
     cache_folder: str,
 ) -> Judgements:
-    items = load_items(prompts, "test", settings.max_examples, settings.seed)
+    items = load_items(prompts, "test", settings.max_examples, settings.seed, settings.turns)
     opponents = on_test_split(predictions)
     candidate = opponents.pop(CANDIDATE)
     return ask_judge(

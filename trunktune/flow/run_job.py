@@ -131,6 +131,7 @@ def _suite_inputs(suite: Suite, inputs: JobInputs) -> JobInputs:
     reads_source = metric.needs_source or metric.needs_rewards
     changes = {
         "metrics": [suite.rule.metric],
+        "turns": suite.rule.turns or "last",
         "max_examples": None,
         "max_new_tokens": None,
         "rewards": settings.rewards if metric.needs_rewards else None,
@@ -173,7 +174,9 @@ def _run_candidate(job: Job, inputs: JobInputs) -> Predictions:
         answer_type=model.answer_type.name,
         calibration=stored.calibration,
         note=model.base_warning,
-        near_duplicates=near_duplicate_items(evaluator.items, inputs.history or inputs.prompts),
+        near_duplicates=near_duplicate_items(
+            evaluator.items, inputs.history or inputs.prompts, evaluator.turns
+        ),
         data_notes=[
             *data.notes,
             *data.form_notes,
@@ -279,7 +282,7 @@ def _run_rival(job: Job, inputs: JobInputs) -> Predictions:
     context = RivalContext(
         answer_type=answer_type_for(form),
         patterns=today.patterns,
-        load_examples=partial(TrainingExamples, history, inputs.prompts),
+        load_examples=partial(TrainingExamples, history, inputs.prompts, inputs.evaluator.turns),
         base_model=inputs.base_model,
         template=inputs.rivals_template,
         cache_folder=inputs.cache_folder,

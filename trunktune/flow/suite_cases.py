@@ -1,15 +1,21 @@
 """Read the suites' cases and the slices' columns, so that their errors show before any training."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain
 
-from trunktune.config import Config, DataConfig, EvaluationSettings, PatternConfig, SourceConfig
+from trunktune.config import (
+    Config,
+    DataConfig,
+    EvaluationSettings,
+    PatternConfig,
+    SourceConfig,
+    Turns,
+)
 from trunktune.contenders.column import read_column
 from trunktune.data.leakage import PromptHashRule, hashes_of_questions
 from trunktune.data.patterns import without_literal_text
 from trunktune.data.prompts import Prompts, build_prompts
-from trunktune.data.questions import final_questions
+from trunktune.data.questions import Question, scored_questions
 from trunktune.data.record_loading import load_records
 from trunktune.errors import UserError
 from trunktune.evaluation.items import load_items, one_for_each_question
@@ -23,7 +29,9 @@ def load_suites(config: Config) -> dict[str, Prompts]:
     patterns = config.prompt.only(PatternConfig)
     source_column = config.evaluation.source_column
     return {
-        name: load_suite(name, suite.only(SourceConfig), str(suite.metric), patterns, source_column)
+        name: load_suite(
+            name, suite.only(SourceConfig), str(suite.metric), patterns, source_column, suite.turns
+        )
         for name, suite in suites_of(config).items()
     }
 
@@ -31,17 +39,28 @@ def load_suites(config: Config) -> dict[str, Prompts]:
 def suite_hashes(suites: Iterable[Prompts], data: Prompts) -> set[str]:
     """Return the hashes by which the training on `data` recognises the suites' prompts."""
     rule = PromptHashRule.current(data.manifest.patterns.input, data.manifest.identity)
-    cases = (case for suite in suites for case in suite.conversations("test"))
-    return hashes_of_questions(chain.from_iterable(map(final_questions, cases)), rule)
+    return hashes_of_questions((case for suite in suites for case in _questions_of(suite)), rule)
+
+
+def _questions_of(cases: Prompts) -> Iterator[Question]:
+    for conversation in cases.conversations("test"):
+        yield from scored_questions(conversation, cases.manifest.suite_turns)
 
 
 def load_suite(
-    name: str, source: SourceConfig, metric: str, patterns: PatternConfig, source_column: str | None
+    name: str,
+    source: SourceConfig,
+    metric: str,
+    patterns: PatternConfig,
+    source_column: str | None,
+    turns: Turns | None = None,
 ) -> Prompts:
     """A table gets the main data's prompt format. Any other data format is asked as it stands."""
     scoring_metric = metric_named(metric)
     try:
         cases = _read_cases(DataConfig(**dict(source)), patterns)
+        manifest = cases.manifest.model_copy(update={"suite_turns": turns or "last"})
+        cases = Prompts.seal(cases.path, manifest)
         _check_every_case_counts(cases, scoring_metric, source_column)
     except UserError as error:
         raise UserError(f"evaluation.suites.{name}: {error}") from None
@@ -64,8 +83,8 @@ def _read_cases(data: DataConfig, patterns: PatternConfig) -> Prompts:
 
 
 def _check_every_case_counts(cases: Prompts, metric: Metric, source_column: str | None) -> None:
-    items = one_for_each_question(load_items(cases, "test", None, 0))
-    questions = sum(len(final_questions(case)) for case in cases.conversations("test"))
+    items = one_for_each_question(load_items(cases, "test", None, 0, cases.manifest.suite_turns))
+    questions = sum(1 for _ in _questions_of(cases))
     unscored = questions - sum(map(metric.applies_to, items))
     if unscored or not items:
         raise UserError(
@@ -85,5 +104,5 @@ def find_slices(
     prompts: Prompts, columns: list[str], settings: EvaluationSettings
 ) -> dict[str, list[str]]:
     """Return, for each column, the name of each test item's slice."""
-    items = load_items(prompts, "test", settings.max_examples, settings.seed)
+    items = load_items(prompts, "test", settings.max_examples, settings.seed, settings.turns)
     return {name: slice_names(read_column(items, name, "evaluation.slice_by")) for name in columns}

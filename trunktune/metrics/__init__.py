@@ -9,6 +9,7 @@ from trunktune.metrics.likelihood import Loss, PreferenceAccuracy
 from trunktune.metrics.metric import Metric, TextMetric
 from trunktune.metrics.reward import Reward
 from trunktune.metrics.rouge import Rouge
+from trunktune.metrics.tool_calls import ToolCallMatch, ToolNameMatch
 from trunktune.metrics.user_functions import UserFunction
 from trunktune.metrics.win_rate import Judge
 
@@ -25,6 +26,8 @@ _ALL: list[Metric] = [
     JsonValid(),
     JsonMatch(),
     JsonFieldF1(),
+    ToolCallMatch(),
+    ToolNameMatch(),
     Loss(),
     PreferenceAccuracy(),
     Reward(),

@@ -13,6 +13,7 @@ import numpy as np
 
 from trunktune.data.cells import BadRecord, as_text, get_cell
 from trunktune.data.questions import Item, Question
+from trunktune.data.tool_calls import Call
 from trunktune.errors import UserError
 
 
@@ -31,6 +32,9 @@ class Attempt:
     """The messages before the answer. Only reward models read them."""
     reasoning: str = ""
     """What the model wrote before its answer. Only a user's function may read it."""
+    calls: Sequence[Call] = ()
+    """The answer's tool calls, as read under the contender's own template."""
+    has_malformed_call: bool = False
 
     @classmethod
     def from_question(
@@ -105,6 +109,8 @@ class Metric(ABC):
     needs_rewards: ClassVar[bool] = False
     counts_tokens: ClassVar[bool] = False
     """If true, the score is per token, and so depends on the contender's tokenizer."""
+    compares_calls: ClassVar[bool] = False
+    """If true, it reads only an answer's tool calls."""
     rewards_random_guessing: ClassVar[bool] = False
     """If true, guessing at random can score higher than always giving the same answer."""
     required_data: ClassVar[str] = "reference answers"

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from os.path import commonprefix
 from typing import Any
 
+from trunktune.data.tool_calls import HERMES_TAG, Call, split_hermes_calls
 from trunktune.prompts.argument_values import read_literal, read_untyped
 from trunktune.prompts.markers import (
     ANSWER,
@@ -23,9 +24,6 @@ from trunktune.prompts.markers import (
 )
 from trunktune.prompts.rendering import Renderer, Tools
 from trunktune.prompts.template_fixes import PROBE_ANSWER, PROBE_TOOL_CALL, PROBE_TOOLS
-
-Call = dict[str, Any]
-"""A tool call has a `name` and a dict of `arguments`."""
 
 _NAME = PROBE_TOOL_CALL["function"]["name"]
 _TEXTS = {"probe_key_a": "probe-value-a", "probe_key_b": "probe-value-b"}
@@ -65,12 +63,14 @@ class CallNotation:
         elif content:
             self.turn_end = after_content
         self._is_tagged = bool(TAG.search(alone))
+        self._call_tags = set(TAG.findall(alone)) - set(TAG.findall(probe.turn([], ANSWER)))
         self._opening = re.compile(_loosely(opening))
         # Some notations write the name twice.
         again = "".join(_loosely(text) + "(?P=name)" for text in repeats)
         self._name = re.compile(f"(?P<name>{_NAME_PATTERN}){again}")
 
         self._is_json = numbers.after_name.endswith('{"')
+        self._is_hermes = self._is_json and opening.lstrip().startswith(HERMES_TAG)
         last_value = str(_NUMBERS["probe_key_b"])
         to_next = probe.turn([_NUMBERS, {}]).partition(last_value)[2]
         self.is_parallel = _NAME in to_next
@@ -95,6 +95,8 @@ class CallNotation:
 
     def split(self, text: str, tools: Tools = ()) -> tuple[str, list[Call]]:
         """Return the text beside the calls, and the calls. A malformed call stays in the text."""
+        if self._is_hermes:  # The whole call is JSON, so its name need not come first.
+            return split_hermes_calls(text)
         schemas = {tool["function"]["name"]: tool["function"].get("parameters") for tool in tools}
         content, calls = "", []
         position = 0
@@ -111,6 +113,14 @@ class CallNotation:
                 calls += found
                 position = end
         return content + text[position:], calls
+
+    def begins_call(self, content: str, tools: Tools = ()) -> bool:
+        """Return whether the text that `split` left over holds a call that could not be read."""
+        if any(tag in content for tag in self._call_tags):
+            return True
+        names = tuple(tool["function"]["name"] for tool in tools)
+        openings = (opening for opening in self._opening.finditer(content) if opening[0].strip())
+        return any(content.startswith(names, opening.end()) for opening in openings)
 
     def _closing_pattern(self, to_end: str, to_next: str) -> str:
         """Match what follows a call: the way to another call's name, or the end of the calls."""
@@ -194,7 +204,9 @@ class _Probe:
             PROBE_TOOL_CALL | {"function": {"name": _NAME, "arguments": arguments}}
             for arguments in calls
         ]
-        turn = PROBE_ANSWER | {"content": content, "tool_calls": tool_calls}
+        turn: dict[str, Any] = PROBE_ANSWER | {"content": content}
+        if tool_calls:
+            turn["tool_calls"] = tool_calls
         text = render_turn(self.renderer, turn, PROBE_TOOLS)
         text = text.removeprefix(shared_start(render_prompt(self.renderer, PROBE_TOOLS), text))
         before, end, after = text.partition(self.markers.reasoning_end.strip())

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from trunktune.data.conversation import TYPED_REASONING_END, TYPED_REASONING_START, split_reasoning
-from trunktune.prompts.call_notation import Call, CallNotation
+from trunktune.data.tool_calls import Call
+from trunktune.prompts.call_notation import CallNotation
 from trunktune.prompts.markers import Markers
 from trunktune.prompts.rendering import Tools
 
@@ -18,6 +19,8 @@ class ParsedReply:
     calls: tuple[Call, ...]
     has_reasoned: bool
     """Whether any tokens went into reasoning, if only into its markers."""
+    has_malformed_call: bool
+    """Whether `content` still holds something that began as a call."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,8 @@ class ReplyParser:
             content = _without_end(_without_end(content, notation.turn_end), notation.content_end)
         answer, content = map(self.without_answer_end, (answer, content))
         reasoning = "\n\n".join(filter(None, thoughts))
-        return ParsedReply(answer, reasoning, content, tuple(calls), bool(thoughts))
+        is_malformed = notation is not None and notation.begins_call(content, tools)
+        return ParsedReply(answer, reasoning, content, tuple(calls), bool(thoughts), is_malformed)
 
     def without_answer_end(self, text: str) -> str:
         return _without_end(text, self.markers.answer_end)

@@ -22,6 +22,7 @@ from trunktune.metrics import metric_named
 from trunktune.metrics.json_fields import field_table
 from trunktune.metrics.metric import Metric
 from trunktune.models.stored import History
+from trunktune.reports.call_counts import call_mistakes, count_calls
 from trunktune.reports.charts import training_chart
 from trunktune.reports.html import render_html
 from trunktune.reports.overview import Bar, NearDuplicates, Overview
@@ -94,6 +95,7 @@ def write_report(findings: Findings) -> Report:
         constant=CONSTANT.name,
         sections=[name for name, section in sections.items() if section is not None],
         worst=worst,
+        call_mistakes=call_mistakes(findings.candidate.rows, findings.table_items),
         gains=gains,
         regressions=regressions,
         suites=findings.suites,
@@ -139,6 +141,7 @@ def _manifest(findings: Findings, answers: SideBySide, sections: dict[str, Any])
         costs={name: manifest.cost for name, manifest in manifests.items()},
         judge={name: manifest.tally for name, manifest in manifests.items() if manifest.tally},
         slices=slices,
+        tool_calls=count_calls(scored, findings.table_items) if answers.rows else {},
         overview=_overview(findings, answers),
         **sections,
     )

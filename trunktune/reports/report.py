@@ -12,6 +12,7 @@ from trunktune.contenders.contender import BASE, INCUMBENT
 from trunktune.evaluation.predictions import Cost, Tally
 from trunktune.evaluation.slices import Slice
 from trunktune.evaluation.verdict import Verdict
+from trunktune.reports.call_counts import CallCounts
 from trunktune.reports.html import render_html
 from trunktune.reports.overview import Outcome, Overview
 from trunktune.runtime.local_files import scratch_folder
@@ -33,6 +34,7 @@ class ReportManifest(Stored):
     slices: list[Slice] = []
     labels: LabelReport | None = None
     documents: JsonReport | None = None
+    tool_calls: dict[str, CallCounts] = {}
     overview: Overview | None = None
     outcome: Outcome | None = None
 

@@ -43,6 +43,7 @@ class SideBySide:
 
     def csv_rows(self) -> Iterator[Row]:
         has_confidence = any(_candidate(row)["confidence"] is not None for row in self.rows)
+        has_calls = any("call_outcome" in _candidate(row) for row in self.rows)
         for row in self.rows:
             cells = {key: row[key] for key in ("origin", "prompt", "seen_in_training")}
             cells["references"] = "\n".join(row["references"])
@@ -50,6 +51,8 @@ class SideBySide:
                 cells[f"{CANDIDATE.name} confidence"] = _candidate(row)["confidence"]
             for name, answer in row["models"].items():
                 cells[name] = answer["prediction"]
+                if has_calls:
+                    cells[f"{name} call_outcome"] = answer.get("call_outcome")
                 cells |= {f"{name} {metric}": score for metric, score in answer["scores"].items()}
             yield cells | {f"slice {column}": value for column, value in row["slices"].items()}
 
@@ -104,6 +107,7 @@ class SideBySide:
                     "scores": answer.scores,
                     "right": self._is_right(answer),
                     "confidence": answer.confidence,
+                    **({"call_outcome": answer.call_outcome} if answer.call_outcome else {}),
                 }
                 for name, answer in predictions.items()
             },

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -43,6 +44,7 @@ from trunktune.flow.prepare import Prepared, load_tokenizer
 from trunktune.flow.resolving import pin_revisions
 from trunktune.metrics import metric_named
 from trunktune.metrics.json_fields import parse_fields
+from trunktune.metrics.tool_calls import ToolCallMatch, ToolNameMatch
 from trunktune.runtime.pages import render_page
 from trunktune.training.tokenizing import MAX_LOST_FRACTION
 
@@ -51,6 +53,8 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONSTRAINED_MODEL = "HuggingFaceTB/SmolLM2-360M"
 CONVERSATIONS_TO_GUESS_TYPE = 20_000
 ANSWERS_TO_CHOOSE_METRICS = 200
+MIN_SHARE_OF_CHATS_WITH_CALLS = 0.1
+"""Rarer calls could hardly lift a model above the constant baseline, which never calls a tool."""
 MAX_FIELDS_IN_A_NOTE = 12
 MIN_RECORDS_FOR_LARGE_BATCH = 2000
 # The first of each is the config's default.
@@ -177,6 +181,7 @@ def draft_config(
         has_many_records=manifest.records["train"] >= MIN_RECORDS_FOR_LARGE_BATCH,
         metrics=metrics,
         metrics_reason=metrics_reason,
+        compares_calls=ToolCallMatch.name in metrics,
         needs_source=any(metric_named(metric).needs_source for metric in metrics),
     )
     has_bad_answers = sum(manifest.records.values()) < sum(records.manifest.records.values())
@@ -332,6 +337,17 @@ def _choose_metrics(
         return ["loss"], "raw text has no answers to compare"
     if answer_type.default_metrics and _defaults_for(answer_type).always_uses_default_metrics:
         return answer_type.default_metrics, f"the usual ones for {answer_type.name} answers"
+    calls = Counter(chat.has_tool_calls for chat in prompts.conversations("train"))
+    of_calls = [ToolCallMatch.name, ToolNameMatch.name]
+    if calls[True] > MIN_SHARE_OF_CHATS_WITH_CALLS * calls.total():
+        return [*of_calls, "rougeL"], "the chats call tools; rougeL also reads their text"
+    metrics, reason = _choose_text_metrics(prompts, layout)
+    if any(chat.has_tool_calls for chat in prompts.conversations("test")):
+        return [*metrics, *of_calls], f"{reason}, and a few chats call tools"
+    return metrics, reason
+
+
+def _choose_text_metrics(prompts: Prompts, layout: Layout) -> tuple[Sequence[str], str]:
     questions = _questions_in(prompts.conversations("train"))
     answered = (question for question in questions if not question.answer.is_empty)
     sample = list(islice(answered, ANSWERS_TO_CHOOSE_METRICS))

@@ -9,6 +9,7 @@ from statistics import fmean
 from trunktune.contenders.bare_replies import ask_once_more, choice_form
 from trunktune.contenders.endpoint import Endpoint
 from trunktune.contenders.response import Request, Response, describe_failures
+from trunktune.data.cells import as_text
 from trunktune.data.questions import Question
 from trunktune.evaluation.judge.judgements import Judgement, Judgements, JudgementsManifest
 from trunktune.evaluation.predictions import Prediction, Tally
@@ -100,6 +101,8 @@ def format_question(question: Question, usual_system: str | None) -> str:
     history = question.history
     if usual_system and not question.conversation.system_text:
         history = [{"role": "system", "content": usual_system}, *history]
+    if tools := [tool["function"] for tool in question.conversation.tools]:
+        history = [{"role": "tools", "content": as_text(tools)}, *history]
     if len(history) == 1:
         return history[0]["content"]
     return "\n\n".join(f"{turn['role'].capitalize()}: {turn['content']}" for turn in history)

@@ -54,6 +54,9 @@ parameters:
 {%- endif %}
   evaluation:
     metrics: [{{ metrics | join(", ") }}]  # {{ metrics_reason }}
+{%- if compares_calls %}
+    turns: all  # score every assistant turn, given the true history; or `last`
+{%- endif %}
 {%- if needs_source %}
     source_column: {{ quoted(layout.inputs[0]) }}
 {%- endif %}
