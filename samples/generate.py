@@ -183,6 +183,54 @@ def requests(rng: random.Random) -> Iterator[dict]:
         yield {"text": text, "meaning": {"intents": [team], "slots": slots}}
 
 
+def _tool(name: str, description: str, **types: str) -> dict:
+    properties = {key: {"type": kind} for key, kind in types.items()}
+    parameters = {"type": "object", "properties": properties}
+    function = {"name": name, "description": description, "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+SHOP_TOOLS = [
+    _tool("track_order", "Find an order.", order="integer"),
+    _tool("cancel_order", "Cancel an order.", order="integer"),
+]
+
+
+def shop_chats(rng: random.Random) -> Iterator[dict]:
+    """Some turns call one tool, some two at once, and some must ask back or decline."""
+
+    def calling(name: str, orders: list[int], result: str) -> list[dict]:
+        calls = [{"name": name, "arguments": {"order": order}} for order in orders]
+        tool_calls = [{"type": "function", "function": call} for call in calls]
+        results = [{"role": "tool", "content": result}] * len(calls)
+        return [{"role": "assistant", "tool_calls": tool_calls}, *results]
+
+    def said(*texts: str) -> list[dict]:
+        roles = itertools.cycle(["user", "assistant"])
+        return [{"role": role, "content": text} for text, role in zip(texts, roles, strict=False)]
+
+    for number, order in enumerate(rng.sample(range(1000, 9000), 360)):
+        thing, other, day = rng.choice(THINGS), order + rng.randrange(1, 999), rng.choice(DAYS)
+        if number % 4 == 0:
+            messages = said(f"Where is my {thing}? It is order {order}.")
+            messages += calling("track_order", [order], "shipped")
+            closing = f"Your {thing} has been shipped."
+        elif number % 4 == 1:
+            messages = said(f"Please cancel orders {order} and {other}.")
+            messages += calling("cancel_order", [order, other], "cancelled")
+            closing = "Both are cancelled."
+        elif number % 4 == 2:
+            wish = f"I no longer want the {thing} that cost {order % 90 + 10} euros."
+            messages = said(wish, "Which order is that?", f"It is {order}.")
+            messages += calling("cancel_order", [order], "cancelled")
+            closing = f"Order {order} is cancelled."
+        else:
+            messages = said(f"Can you gift-wrap order {order}? I asked {day}.")
+            closing = "I can only track or cancel an order."
+        messages.append({"role": "assistant", "content": closing})
+        yield {"messages": messages, "tools": SHOP_TOOLS}
+
+
 def write(name: str, rows: Iterator[dict]) -> None:
     path, listed = HERE / name, list(rows)
     path.parent.mkdir(exist_ok=True)
@@ -199,6 +247,7 @@ SAMPLES = {
     "games/train.csv": games,
     "grammar.csv": grammar,
     "chat.jsonl": chats,
+    "tools.jsonl": shop_chats,
     "chained.csv": chained,
     "preferences.jsonl": preferences,
     "reviews.jsonl": reviews,

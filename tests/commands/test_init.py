@@ -267,6 +267,11 @@ def test_chats_are_text_if_an_earlier_turn_is_no_label(init, tmp_path, turn):
 
     config, _ = init("--data", write_rows(tmp_path / "chats.jsonl", list(map(row, range(60)))))
     assert config.answers.type == "text" and not config.evaluation.rivals
+    is_scored_by_calls = (main_metric(config), config.evaluation.turns) == (
+        "tool_call_match",
+        "all",
+    )
+    assert is_scored_by_calls == ("tool_calls" in turn)
 
 
 @pytest.mark.parametrize("arguments", [(), ("--data", "data.csv")])

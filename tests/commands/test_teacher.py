@@ -6,7 +6,7 @@ import openpyxl
 import pandas
 import pytest
 
-from endpoints import scripted_endpoint
+from endpoints import completion, scripted_endpoint
 from journals import write_released_journal
 from parcels import VEHICLES, parcel_rows
 from support import chat, config_for, write_rows
@@ -14,7 +14,9 @@ from trunktune import UserError
 from trunktune.commands.generate.file_answers import FileAnswers
 from trunktune.commands.generate.output_file import write_answers
 from trunktune.commands.generate.teacher import Teacher
-from trunktune.config import SourceConfig
+from trunktune.config import PatternConfig, SourceConfig
+from trunktune.data.questions import final_questions
+from trunktune.data.reader import Reader
 
 QUESTIONS = [row["q"] for row in parcel_rows(range(6))]
 LABELS = [row["a"] for row in parcel_rows(range(6))]
@@ -142,6 +144,27 @@ def test_a_repeat_gives_a_chat_one_answer(labelling):
     labelling.run(prompt={})
     chats = [json.loads(line)["messages"] for line in labelling.output.read_text().splitlines()]
     assert chats == list(map(chat, QUESTIONS, LABELS))
+
+
+@pytest.mark.parametrize(
+    ("format", "row"),
+    [
+        ("messages", {"messages": chat(QUESTIONS[0])}),
+        ("messages", {"conversations": [{"from": "human", "value": QUESTIONS[0]}]}),
+        ("gemini", {"contents": [{"role": "user", "parts": [{"text": QUESTIONS[0]}]}]}),
+    ],
+)
+def test_a_teachers_tool_calls_are_read_back_as_calls(labelling, format, row):
+    rows = [row | {"tools": [{"name": "send"}]}]
+    labelling.source = write_rows(labelling.folder / "raw.jsonl", rows)
+    labelling.output = labelling.output.with_suffix(".jsonl")
+    call = {"function": {"name": "send", "arguments": '{"by": "van"}'}}
+    labelling.replies = {0: completion("At once.", "tool_calls", tool_calls=[call])}
+    labelling.run(prompt={})
+    labelled = Reader(format, {}, PatternConfig()).read([json.loads(labelling.output.read_text())])
+    (question,) = final_questions(labelled)
+    assert question.reference == "At once."
+    assert question.calls == [{"name": "send", "arguments": {"by": "van"}}]
 
 
 def test_the_half_output_of_an_earlier_release_is_finished_with_its_edits(labelling):

@@ -7,12 +7,11 @@ import pytest
 
 import trunktune
 from chat_templates import TEMPLATES, prepared
-from endpoints import completion, judged_texts, scripted_endpoint
+from endpoints import completer_for, completion, judged_texts, scripted_endpoint
 from parcels import Depot, job_inputs, rival_predictions
 from support import chat, conversation_of, write_rows
 from trunktune.answers.decoding import Decoder, Reply
 from trunktune.contenders.completer import comparable_text, reference_text
-from trunktune.data.questions import Question
 from trunktune.errors import UserError
 from trunktune.evaluation.items import gather_items, independent_groups, load_items
 from trunktune.flow.derived import evaluation_settings
@@ -163,8 +162,6 @@ def test_only_chats_with_calls_are_scored_whole_by_default(depot):
 def tracking_endpoint(request):
     """Be right, except on the chats of parcels 100 to 104, which each get another mistake."""
     messages = request["messages"]
-    if judged_texts(request):
-        return "tie"
     number = int(messages[0]["content"].split()[-1].rstrip("."))
     function = {"name": "find", "arguments": json.dumps({"id": float(number)})}
     mistakes = {
@@ -187,7 +184,6 @@ def test_a_whole_evaluation_of_chats_with_tools(depot, tmp_path):
             "slice_by": "shop",
             "rivals": {"big": {"endpoint": server.config}, "old": {"column": "old"}},
             "suites": {"known": {"source": str(suite), "floor": 0.5}},
-            "judge": {"endpoint": server.config},
         }
         data = depot.data(
             tracking_chats(range(8)),
@@ -228,11 +224,52 @@ def test_a_whole_evaluation_of_chats_with_tools(depot, tmp_path):
     assert [each.items for each in results.slices] == [45, 48]
     assert 'id="tool_calls"' in report.page and "row 1, answer 2" in report.page
 
-    asked = [request for request in sent if not judged_texts(request)]
-    assert all([tool["function"] for tool in request["tools"]] == TOOLS for request in asked)
-    assert {len(request["messages"]) for request in asked} == {1, 3, 5}
-    judged = [judged_texts(request)[0] for request in sent if judged_texts(request)]
-    assert judged and all(question.startswith('Tools: [{"name": "find"') for question in judged)
+    assert all([tool["function"] for tool in request["tools"]] == TOOLS for request in sent)
+    assert {len(request["messages"]) for request in sent} == {1, 3, 5}
     (known,) = report.lines("suites")
     assert (known["cases"], known["trained"]) == (6, [])
     assert data.counts["train"]["dropped"]["in_suite"] == 3
+
+
+def test_a_version_in_another_notation_is_compared_judged_and_asked(depot, monkeypatch, caplog):
+    splits = tracking_chats(range(4)), tracking_chats([100, 101])
+    settings = CHATS | {"training": {"max_steps": 1}, "data": {"validation_fraction": 0}}
+    template = next(path for path in TEMPLATES if path.stem == "qwen3_5_nothink")
+    prompt = CHATS["prompt"] | {"template": str(template)}
+    old = depot.model(*splits, **settings | {"prompt": prompt})
+    with scripted_endpoint(lambda request: "tie") as server:
+        evaluation = BY_CALLS | {"metrics": ["exact_match"], "judge": {"endpoint": server.config}}
+        data = depot.data(*splits, evaluation=evaluation, **settings)
+        inputs = replace(job_inputs(data, depot.train(data), old), cache_folder=str(old.path))
+        jobs = list_jobs(data.config, inputs.deployed)
+        verdict = evaluate_jobs(data.config, jobs, inputs, {}).manifest.verdict
+    assert (verdict.against, verdict.items, verdict.left_out_items) == ("version 1", 6, 0)
+    judged = {judged_texts(request)[0] for request in server.requests}
+    assert len(judged) == 6 and all(text.startswith('Tools: [{"name": "find"') for text in judged)
+
+    model = trunktune.Model(old.path)
+    encoder = model.prompter.encoder
+    (turn,) = encoder.turns(item_due(FIND, SEND).first.conversation)
+    call = turn.target.tolist()
+    words = [*encoder.vocabulary.encode("Here.").tolist(), encoder.eos_id]
+    written = [call, [*call[:20], encoder.eos_id], words, words]
+    monkeypatch.setattr(model, "generate_ids", lambda *arguments: written)
+    record = {"messages": chat("Where is it?")}
+    answers = model.predict([*[record | {"tools": TOOLS}] * 3, record])
+    assert [answer.get("tool_calls") for answer in answers] == [[FIND, SEND], [], [], None]
+    assert "<function=find>" in answers[0]["prediction"]
+    assert "1 records have a malformed tool call" in caplog.text
+
+
+def test_an_endpoint_gets_a_result_for_every_call(tmp_path):
+    messages = [*chat("Both."), calling(FIND, SEND), {"role": "tool", "content": "Oslo"}]
+    messages += chat("And?", "Done.")
+    (item,) = gather_items([conversation_of(messages, TOOLS)], None, 0)
+    completer = completer_for({"url": "http://127.0.0.1/v1", "model": "big"}, tmp_path)
+    _, calls, *results, last = completer.request(item.first)["messages"]
+    ids = [call["id"] for call in calls["tool_calls"]]
+    assert [(each["tool_call_id"], each["content"]) for each in results] == [
+        (ids[0], "Oslo"),
+        (ids[1], ""),
+    ]
+    assert last["content"] == "And?"

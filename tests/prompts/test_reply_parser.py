@@ -83,6 +83,7 @@ def test_every_combination_of_reasoning_text_and_calls_parses_back(path):
         written = encoder.vocabulary.decode(ids)
         assert (parsed.reasoning, parsed.content, parsed.calls) == expected, written
         assert calls or parsed.text == content
+        assert not parsed.has_malformed_call, written
 
     turn, _ = encode(encoder, "van", REASONING)
     ids = turn.target.tolist()

@@ -106,6 +106,7 @@ class Model(LocalModel):
         """Return each answer as a dict, with the `prediction` and, unless it is text, `confidence`.
 
         JSON also has `field_confidence`, and an answer that ran into the token limit `truncated`.
+        A chat with tools has `tool_calls`: a list of dicts, each with a `name` and `arguments`.
         """
         if not self._has_predicted:
             self._has_predicted = True
@@ -128,7 +129,13 @@ class Model(LocalModel):
         answered = self.reply(list(asked.values()), self.token_limit) if asked else []
         replies = dict(zip(asked, answered, strict=True))
         in_order = [replies.get(index, Reply("", "not_asked")) for index in range(len(questions))]
-        return [(self.output_fields(reply), self._problem_with(reply)) for reply in in_order]
+        results = []
+        for question, reply in zip(questions, in_order, strict=True):
+            fields = self.output_fields(reply)
+            if reply.calls or (question and question.conversation.tools):
+                fields["tool_calls"] = list(reply.calls)
+            results.append((fields, self._problem_with(reply)))
+        return results
 
     def output_fields(self, reply: Reply) -> dict[str, Any]:
         fields: dict[str, Any] = {"prediction": reply.text}
@@ -181,4 +188,6 @@ class Model(LocalModel):
                 f"are marked as truncated, because their answers reached {self.token_limit:,} "
                 "tokens or the end of the model's context"
             )
+        if reply.has_malformed_call:
+            return "have a malformed tool call, which is in their prediction but not in tool_calls"
         return ""

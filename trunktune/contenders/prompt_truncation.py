@@ -4,6 +4,7 @@ import math
 
 from trunktune.contenders.chat_client import TOKEN_LIMIT_KEYS, ChatClient
 from trunktune.contenders.response import Request, Response
+from trunktune.data.cells import as_text
 
 TRUNCATED_PROMPT = (
     "the server truncated the prompt; give it a longer context (Ollama's num_ctx), or use fewer "
@@ -55,7 +56,9 @@ def has_too_few_tokens(body: Request, response: Response) -> bool:
 def _most_tokens(body: Request) -> int:
     """No token is shorter than a byte."""
     lengths = [len(message["content"].encode()) for message in body["messages"]]
-    return sum(lengths) + _TEMPLATE_TOKENS_PER_MESSAGE * len(lengths)
+    calls = [message["tool_calls"] for message in body["messages"] if "tool_calls" in message]
+    of_tools = sum(len(as_text(part).encode()) for part in (body.get("tools"), *calls))
+    return sum(lengths) + of_tools + _TEMPLATE_TOKENS_PER_MESSAGE * len(lengths)
 
 
 def _padded(body: Request) -> Request:

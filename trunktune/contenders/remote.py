@@ -43,7 +43,9 @@ class RemoteCompleter(Completer):
         self.endpoint.announce(questions)
 
     def request(self, question: Question) -> Request:
-        return chat_request(question) | (self._bare_form.request_fields if self._bare_form else {})
+        request = chat_request(question)
+        request["messages"] = _with_every_result(request["messages"])
+        return request | (self._bare_form.request_fields if self._bare_form else {})
 
     def complete(self, items: Sequence[Item], max_new_tokens: int | None) -> list[Reply]:
         references = [[self.reference(question) for question in item.answered] for item in items]
@@ -127,6 +129,24 @@ def chat_request(question: Question, bare_cells: bool = False) -> Request:
                 sent["tool_call_id"] = unanswered_calls.pop(0)
         messages.append(sent)
     return {"messages": messages, "tools": chat.tools} if chat.tools else {"messages": messages}
+
+
+def _with_every_result(messages: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Give an empty result to each call that the data left without one, as OpenAI demands."""
+    completed: list[dict[str, Any]] = []
+    waiting: list[str] = []
+
+    def empty_results() -> list[dict[str, Any]]:
+        return [{"role": "tool", "content": "", "tool_call_id": call_id} for call_id in waiting]
+
+    for message in messages:
+        if message["role"] == "tool":
+            waiting = [call_id for call_id in waiting if call_id != message["tool_call_id"]]
+        else:
+            completed += empty_results()
+            waiting = [call["id"] for call in message.get("tool_calls", [])]
+        completed.append(message)
+    return completed + empty_results()
 
 
 def _tool_call(call: dict[str, Any], default_id: str) -> dict[str, Any]:

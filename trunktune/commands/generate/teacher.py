@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from trunktune.contenders.completer import Completer
 from trunktune.contenders.response_cache import hash_json
 from trunktune.contenders.rivals import RivalContext, rival_for
 from trunktune.contenders.training_examples import TrainingExamples
-from trunktune.data.cells import find_column, is_blank, parse_structure
+from trunktune.data.cells import as_text, find_column, is_blank, parse_structure
 from trunktune.data.conversation import Row
 from trunktune.data.fields import Fields
 from trunktune.data.formats import FORMATS
@@ -27,6 +28,7 @@ from trunktune.data.patterns import (
     scored_part,
 )
 from trunktune.data.questions import Item, Question
+from trunktune.data.tool_calls import Call, append_hermes_calls, split_hermes_calls
 from trunktune.errors import UserError
 from trunktune.flow.config_file import check_source
 from trunktune.flow.derived import table_columns
@@ -112,7 +114,10 @@ class Teacher(Answerer):
                 f"{question.conversation.origin} already ends with an answer. --by labels only "
                 "chats that end with a user's message."
             )
-        answer = _assistant_message(cells[chat_column], like=messages[-1])
+        text, calls = cells[chat_column], list[Call]()
+        if question.conversation.tools:
+            text, calls = split_hermes_calls(text)
+        answer = _assistant_message(text.strip() if calls else text, messages[-1], calls)
         if messages[-1] == _assistant_message("", like=messages[-1]):  # An attempt left it empty.
             messages = messages[:-1]
         return record | {chat_column: [*messages, answer]}
@@ -126,6 +131,11 @@ class Teacher(Answerer):
             return Answer(blank, "are left empty, as no answer came", not reply.is_retryable)
         if not self.answer_type.can_be_trained(reply.text):
             return Answer(blank, "are left empty, as the answer is none of the labels")
+        if reply.has_malformed_call:
+            return Answer(blank, "are left empty, as the answer has a malformed tool call")
+        if reply.calls:  # `output_row` reads them in Hermes form, whatever the teacher's notation.
+            text = append_hermes_calls(reply.content, map(as_text, reply.calls))
+            reply = replace(reply, text=text)
         pattern = self.output_pattern
         is_json = is_json_object(reply.text) and literal_text(pattern).lstrip().startswith("{")
         if pattern:
@@ -173,10 +183,16 @@ def _is_filled(cell: Any) -> bool:
     return not is_blank(cell.strip() if isinstance(cell, str) else cell)
 
 
-def _assistant_message(text: str, like: Row) -> Row:
+def _assistant_message(text: str, like: Row, calls: Sequence[Call] = ()) -> Row:
     """Write the message in the style of another one: Gemini's, ShareGPT's or OpenAI's."""
     if "parts" in like:
-        return {"role": "model", "parts": [{"text": text}]}
+        parts: list[Row] = [{"text": text}] if text or not calls else []
+        for call in calls:
+            parts.append({"functionCall": {"name": call["name"], "args": call["arguments"]}})
+        return {"role": "model", "parts": parts}
+    message: Row = {"role": "assistant", "content": text}
     if "from" in like:
-        return {"from": "gpt", "value": text}
-    return {"role": "assistant", "content": text}
+        message = {"from": "gpt", "value": text}
+    if calls:
+        message["tool_calls"] = [{"type": "function", "function": call} for call in calls]
+    return message
