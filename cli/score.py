@@ -27,12 +27,17 @@ class _TextMetricChoice(click.Choice):
     "--references", type=INPUT_FILE, multiple=True, required=True, help="May be repeated."
 )
 @click.option("--sources", type=INPUT_FILE, help="The uncorrected text, for gleu.")
+@click.option("--separator", help="Read each line as a set of labels, with this between them.")
 def score(
-    metric: str, predictions: Path, references: tuple[Path, ...], sources: Path | None
+    metric: str,
+    predictions: Path,
+    references: tuple[Path, ...],
+    sources: Path | None,
+    separator: str | None,
 ) -> None:
     """Compute a metric over text files that have one item on each line."""
     from trunktune.metrics import TEXT_METRICS
     from trunktune.metrics.file_scoring import score_files
 
-    value = score_files(TEXT_METRICS[metric], predictions, references, sources)
+    value = score_files(TEXT_METRICS[metric], predictions, references, sources, separator)
     click.echo(f"{metric} {value:.6f}")

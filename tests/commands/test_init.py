@@ -121,6 +121,15 @@ def test_init_types_labels_and_evaluates_every_test_item(init, tmp_path):
     assert config.training.epochs == 3
 
 
+def test_init_types_sets_of_labels_and_finds_their_separator(init, tmp_path):
+    tags = ["a", "b, c", "d"]
+    cells = ["; ".join(tag for bit, tag in enumerate(tags) if n >> bit & 1) for n in range(160)]
+    rows = [{"text": f"item {n}", "tags": cell} for n, cell in enumerate(cells)]
+    config, _ = init("--data", write_rows(tmp_path / "data.csv", rows))
+    assert (config.answers.type, config.answers.separator) == ("multilabel", ";")
+    assert config.promotion.metric == "micro_f1" and config.evaluation.rivals["tfidf"].tfidf
+
+
 def test_init_says_when_the_data_is_too_small_for_a_confidence(init, tmp_path):
     rows = [{"Text": f"item {n}", "Label": n % 2} for n in range(400)]
     _, printed = init("--data", write_rows(tmp_path / "data.csv", rows))

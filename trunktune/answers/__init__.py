@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from trunktune.answers.answer_type import AnswerType, has_reasoning_or_calls
 from trunktune.answers.json import JsonAnswers
 from trunktune.answers.label import LabelAnswers
+from trunktune.answers.multilabel import MultilabelAnswers
 from trunktune.answers.text import TextAnswers
 from trunktune.data.answer_form import AnswerForm
 from trunktune.data.questions import Question
 
 # `guess_answer_type` takes the first type that recognises the data, so text comes last.
 ANSWER_TYPES: dict[str, type[AnswerType]] = {
-    answer_type.name: answer_type for answer_type in (JsonAnswers, LabelAnswers, TextAnswers)
+    answer_type.name: answer_type
+    for answer_type in (MultilabelAnswers, JsonAnswers, LabelAnswers, TextAnswers)
 }
 
 

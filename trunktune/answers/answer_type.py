@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Protocol, Self
 
@@ -49,6 +49,8 @@ class AnswerType(ABC):
     has_field_confidence: ClassVar[bool] = False
     calibration_characters: ClassVar[float] = math.inf
     """About how much text calibration may have the model write, where answers can be long."""
+    blank_is_an_answer: ClassVar[bool] = False
+    """If true, a blank cell is an answer, which `normalize` writes out. Otherwise it is missing."""
     constraint_in_card: str = ""
     """The words by which an export's card points at the files of `export_files`."""
     request_in_card: ClassVar[str] = ""
@@ -68,6 +70,11 @@ class AnswerType(ABC):
     @abstractmethod
     def recognises(cls, answers: Sequence[str]) -> bool:
         """Return whether a data set with these answers is likely to be of this type."""
+
+    @classmethod
+    def guessed_config(cls, questions: Iterable[Question]) -> AnswersConfig:
+        """Return the `answers` section for data that this type `recognises`."""
+        return AnswersConfig.model_validate({"type": cls.name})
 
     @classmethod
     @abstractmethod
@@ -100,6 +107,14 @@ class AnswerType(ABC):
 
     def normalizing_notes(self, rewritten: int, invalid: Mapping[str, list[str]]) -> list[str]:
         """Describe how many training answers were rewritten, and each split's invalid answers."""
+        return []
+
+    def output_value(self, text: str) -> Any:
+        """Return a model's answer as `generate` and `Model.predict` give it."""
+        return text
+
+    def constant_answers(self) -> list[str]:
+        """Return what the constant baseline should try besides the commonest answers."""
         return []
 
     # Asking a model

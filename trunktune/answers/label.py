@@ -60,7 +60,7 @@ class LabelAnswers(AnswerType):
 
     @classmethod
     def owns(cls, form: AnswerForm | None) -> bool:
-        return form is not None and form.json_schema is None
+        return form is not None and form.json_schema is None and form.label_separator is None
 
     @classmethod
     def recognises(cls, answers: Sequence[str]) -> bool:
@@ -74,8 +74,16 @@ class LabelAnswers(AnswerType):
             split: Counter(question.answer.content for question in task_questions(prompts, split))
             for split in SPLITS
         }
-        counts = counts_by_split[split_to_learn_from(prompts)]
-        if given := _given_labels(config, prompts.manifest.patterns.output):
+        given = _given_labels(config, prompts.manifest.patterns.output)
+        return cls.from_counts(counts_by_split, split_to_learn_from(prompts), given)
+
+    @classmethod
+    def from_counts(
+        cls, counts_by_split: Mapping[str, Counter[str]], split: str, given: Sequence[str]
+    ) -> tuple[Self, list[str]]:
+        """Take the `given` labels, or else those that `split` has. Also return notes."""
+        counts = counts_by_split[split]
+        if given:
             labels = sorted(dict.fromkeys(given), key=lambda label: -counts[label])
         else:
             labels = _commonest_spellings(counts)
@@ -192,8 +200,8 @@ def _commonest_spellings(counts: Counter[str]) -> list[str]:
         spellings.setdefault(label_key(text), text.strip())
     if len(spellings) > MAX_LABELS:
         raise UserError(
-            f"answers.type is label, but the data has {len(spellings):,} different answers, and "
-            f"the limit is {MAX_LABELS:,}. Check prompt.output, or set answers.type: text."
+            f"The data has {len(spellings):,} different labels, and the limit is {MAX_LABELS:,}. "
+            "Check prompt.output, or set answers.type: text."
         )
     return list(spellings.values())
 

@@ -2,17 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
 from trunktune.answers.answer_type import ScoredAnswer
 from trunktune.answers.confidence import calibration_error
 from trunktune.answers.coverage import Coverage, measure_coverage
+from trunktune.answers.label_sets import labels_of, true_labels
 from trunktune.artifacts import Stored
 from trunktune.models.calibration import Calibration
 
 CONFUSIONS_SHOWN = 15
 EXAMPLES_SHOWN = 2
+LabelSets = Sequence[Sequence[str]]
 
 
 class LabelScore(Stored):
@@ -32,13 +35,17 @@ class Confusion(Stored):
 
 
 class LabelReport(Stored):
-    """`scores` has the weakest label first. `calibrated_on` counts validation records."""
+    """`scores` has the weakest label first. `calibrated_on` counts validation records.
+
+    If the answers `are_sets`, a confusion is of the labels that an answer missed and added.
+    """
 
     scores: list[LabelScore]
     confusions: list[Confusion]
     coverage: list[Coverage]
     calibration_error: float
     calibrated_on: int | None
+    are_sets: bool = False
 
 
 def true_label(prediction: str, references: Sequence[str]) -> str:
@@ -54,43 +61,69 @@ def label_report(
     answers = [answer for answer in answers if answer.confidence is not None and answer.references]
     if not answers:
         return None
-    predictions = [answer.prediction for answer in answers]
-    truths = [true_label(answer.prediction, answer.references) for answer in answers]
-    is_right = np.array(predictions, object) == np.array(truths, object)
-    confidence = np.array([answer.confidence for answer in answers])
+    truths = [[true_label(answer.prediction, answer.references)] for answer in answers]
+    predictions = [[answer.prediction] for answer in answers]
+    return _report(answers, truths, predictions, calibration, are_sets=False)
+
+
+def multilabel_report(
+    answers: Sequence[ScoredAnswer], calibration: Calibration | None
+) -> LabelReport | None:
+    """Return the section for sets of labels, of which only a wholly right one counts as right."""
+    answers = [answer for answer in answers if answer.prediction and answer.references]
+    if not answers:
+        return None
+    truths = [true_labels(answer.prediction, answer.references) for answer in answers]
+    predictions = [labels_of(answer.prediction) for answer in answers]
+    return _report(answers, truths, predictions, calibration, are_sets=True)
+
+
+def _report(
+    answers: Sequence[ScoredAnswer],
+    truths: LabelSets,
+    predictions: LabelSets,
+    calibration: Calibration | None,
+    are_sets: bool,
+) -> LabelReport:
+    pairs = zip(truths, predictions, strict=True)
+    is_right = np.array([set(truth) == set(predicted) for truth, predicted in pairs])
+    confidence = np.array([answer.confidence or 0 for answer in answers])
     return LabelReport(
         scores=_label_scores(truths, predictions),
-        confusions=_confusions(answers, truths),
+        confusions=_confusions(answers, truths, predictions),
         coverage=measure_coverage(confidence, is_right, calibration),
         calibration_error=calibration_error(confidence, is_right),
         calibrated_on=calibration.rows if calibration else None,
+        are_sets=are_sets,
     )
 
 
-def _label_scores(truths: list[str], predictions: list[str]) -> list[LabelScore]:
-    # A cached run reads this module, and should not wait for scikit-learn.
-    from sklearn.metrics import precision_recall_fscore_support  # noqa: PLC0415
-
-    labels = list(Counter(truths) + Counter(predictions))
-    precision, recall, f1, count = precision_recall_fscore_support(
-        truths, predictions, labels=labels, zero_division=np.nan
-    )
+def _label_scores(truths: LabelSets, predictions: LabelSets) -> list[LabelScore]:
+    wanted = Counter(chain.from_iterable(truths))
+    given = Counter(chain.from_iterable(predictions))
+    pairs = zip(truths, predictions, strict=True)
+    hits = Counter(label for truth, predicted in pairs for label in truth if label in predicted)
+    uses = wanted + given
     return [
         LabelScore(
-            label=labels[index],
-            count=count[index],
-            precision=None if np.isnan(precision[index]) else precision[index],
-            recall=None if np.isnan(recall[index]) else recall[index],
+            label=label,
+            count=wanted[label],
+            precision=hits[label] / given[label] if given[label] else None,
+            recall=hits[label] / wanted[label] if wanted[label] else None,
         )
-        for index in np.argsort(f1, kind="stable")
+        for label in sorted(uses, key=lambda label: hits[label] / uses[label])
     ]
 
 
-def _confusions(answers: Sequence[ScoredAnswer], truths: Sequence[str]) -> list[Confusion]:
+def _confusions(
+    answers: Sequence[ScoredAnswer], truths: LabelSets, predictions: LabelSets
+) -> list[Confusion]:
     prompts: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for answer, truth in zip(answers, truths, strict=True):
-        if answer.prediction != truth:
-            prompts[truth, answer.prediction].append(answer.prompt.strip())
+    for answer, truth, predicted in zip(answers, truths, predictions, strict=True):
+        missed = ", ".join(label for label in truth if label not in predicted)
+        added = ", ".join(label for label in predicted if label not in truth)
+        if missed or added:
+            prompts[missed, added].append(answer.prompt.strip())
     confusions = [
         Confusion(wanted=wanted, given=given, count=len(texts), examples=texts[:EXAMPLES_SHOWN])
         for (wanted, given), texts in prompts.items()

@@ -10,6 +10,7 @@ from trunktune.config import SPLITS, AnswersConfig
 from trunktune.data.cells import BadRecord
 from trunktune.data.conversation import Conversation
 from trunktune.data.prompts import Prompts
+from trunktune.data.questions import final_questions
 from trunktune.data.record_reading import BadRecordLog
 from trunktune.runtime.local_files import scratch_folder, write_json_lines
 
@@ -36,7 +37,9 @@ def normalize_answers(
         main_records = prompts.manifest.records[split] - prompts.manifest.mixed_in.get(split, 0)
         for index, conversation in enumerate(prompts.conversations(split)):
             try:
-                rewritten[split] += _normalize(conversation, answer_type)
+                if index < main_records:
+                    write_out_blanks(conversation, answer_type, prompts.manifest.needs_answers)
+                rewritten[split] += _normalize(conversation, answer_type, index >= main_records)
                 if index < main_records:
                     for question in answered_questions(conversation):
                         answer_type.validate(question.answer)
@@ -66,6 +69,7 @@ def normalize_cases(cases: Prompts, answer_type: AnswerType) -> Prompts:
     """Return a suite's cases with their answers in the spelling that a model was trained in."""
 
     def normalized(conversation: Conversation) -> dict[str, Any]:
+        write_out_blanks(conversation, answer_type, cases.manifest.needs_answers)
         _normalize(conversation, answer_type)
         return conversation.to_json()
 
@@ -75,13 +79,33 @@ def normalize_cases(cases: Prompts, answer_type: AnswerType) -> Prompts:
     return Prompts.seal(folder, cases.manifest.model_copy(update={"form": answer_type.form}))
 
 
-def _normalize(conversation: Conversation, answer_type: AnswerType) -> int:
-    """Normalise the answers in place. Return how many changed by more than outer white space."""
+def write_out_blanks(
+    conversation: Conversation, answer_type: AnswerType, needs_answers: bool
+) -> None:
+    """Where a blank cell is an answer, give it a text, so that nothing takes it for missing."""
+    if not answer_type.blank_is_an_answer:
+        return
+    for question in final_questions(conversation):
+        answer = question.answer
+        if answer.is_empty and question.has_answer_field(needs_answers):
+            answer.content = answer_type.normalize("")
+            answer.trusted = []
+            if answer.cells is not None:
+                answer.cells = answer.content
+
+
+def _normalize(
+    conversation: Conversation, answer_type: AnswerType, is_mixed_in: bool = False
+) -> int:
+    """Normalise the answers in place. Return how many changed by more than outer white space.
+
+    An answer from `data.mix` may be of another task, and changes only if it becomes a valid one.
+    """
     changed = 0
     for question in answered_questions(conversation):
         answer = question.answer
         text = answer_type.normalize(answer.content)
-        if text != answer.content:
+        if text != answer.content and (not is_mixed_in or answer_type.can_be_trained(text)):
             changed += text != answer.content.strip()
             answer.content = text
             answer.trusted = []

@@ -145,8 +145,9 @@ with warnings.catch_warnings(action="ignore"):  # pydantic has a deprecated meth
     class AnswersConfig(Section):
         """`schema` is kept as JSON text, so that ZenML does not reorder its keys."""
 
-        type: Literal["text", "label", "json"] = "text"
+        type: Literal["text", "label", "multilabel", "json"] = "text"
         labels: Labels | None = None
+        separator: Annotated[PromptText, Field(min_length=1)] | None = None
         schema: PromptText | None = None  # type: ignore[assignment]
 
         @field_validator("schema", mode="before")
@@ -156,9 +157,14 @@ with warnings.catch_warnings(action="ignore"):  # pydantic has a deprecated meth
 
         @model_validator(mode="after")
         def _check_keys_suit_type(self) -> Self:
-            for key, answer_type in {"labels": "label", "schema": "json"}.items():
-                if getattr(self, key) is not None and self.type != answer_type:
-                    raise ValueError(f"answers.{key} needs answers.type: {answer_type}.")
+            types_by_key = {
+                "labels": ("label", "multilabel"),
+                "separator": ("multilabel",),
+                "schema": ("json",),
+            }
+            for key, types in types_by_key.items():
+                if getattr(self, key) is not None and self.type not in types:
+                    raise ValueError(f"answers.{key} needs answers.type: {' or '.join(types)}.")
             if any(not label.strip() for label in self.labels or ()):
                 raise ValueError("one of the labels is empty. Give it a name.")
             return self

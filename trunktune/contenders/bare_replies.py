@@ -4,16 +4,19 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from trunktune.answers.answer_type import AnswerType
 from trunktune.answers.json import JsonAnswers
 from trunktune.answers.label import LabelAnswers
+from trunktune.answers.multilabel import MultilabelAnswers
 from trunktune.contenders.endpoint import Endpoint
 from trunktune.contenders.response import OUT_OF_TOKENS, Request, Response
 from trunktune.data.cells import as_text
 from trunktune.data.patterns import fill_pattern, only_column, scored_part
 
 _CHOICE_KEY = "label"
+_SET_KEY = "labels"
 _DECORATION = " *`\"'[]()"
 _FULL_STOPS = ".。"
 
@@ -36,7 +39,9 @@ class BareForm:
 
 
 def bare_form_of(answer_type: AnswerType, output_pattern: str | None) -> BareForm | None:
-    """Return the form of a label or of JSON. Free text has none."""
+    """Return the form of a label, a set of labels or JSON. Free text has none."""
+    if isinstance(answer_type, MultilabelAnswers):
+        return _label_set_form(answer_type)
     if isinstance(answer_type, LabelAnswers) and answer_type.form.labels:
         pattern = scored_part(output_pattern)
 
@@ -80,16 +85,34 @@ def choice_form(
         spellings = (text, unwrapped, unwrapped.strip('*`"'), undecorated)
         return next(filter(None, map(choice_for, spellings)), None)
 
-    # OpenAI takes only an object at the root of a schema.
+    fields = _one_field_format(_CHOICE_KEY, {"type": "string", "enum": sorted(choices)})
+    return BareForm(description, read, fields)
+
+
+def _label_set_form(answer_type: MultilabelAnswers) -> BareForm:
+    def read(text: str) -> str | None:
+        text = _without_fence(text).strip()
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            value = json.loads(text)
+            if len(value) == 1:
+                text = as_text(value[_SET_KEY])
+        # Silence is not taken for the empty set, which it was told to write as [].
+        return answer_type.normalize(text) if text and answer_type.can_be_trained(text) else None
+
+    fields = _one_field_format(_SET_KEY, answer_type.list_schema)
+    return BareForm("the JSON list of labels", read, fields)
+
+
+def _one_field_format(key: str, field_schema: dict[str, Any]) -> Request:
+    """Wrap a value in an object, which is all that OpenAI takes at the root of a schema."""
     schema = {
         "type": "object",
-        "properties": {_CHOICE_KEY: {"type": "string", "enum": sorted(choices)}},
-        "required": [_CHOICE_KEY],
+        "properties": {key: field_schema},
+        "required": [key],
         "additionalProperties": False,
     }
     named_schema = {"name": "answer", "strict": True, "schema": schema}
-    fields = {"response_format": {"type": "json_schema", "json_schema": named_schema}}
-    return BareForm(description, read, fields)
+    return {"response_format": {"type": "json_schema", "json_schema": named_schema}}
 
 
 def ask_once_more(

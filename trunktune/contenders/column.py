@@ -13,13 +13,17 @@ from trunktune.errors import UserError, suggestion
 class ColumnCompleter(Completer):
     """Answer each item with the text in a column of the item's record."""
 
-    def __init__(self, title: str, column: str) -> None:
+    def __init__(self, title: str, column: str, blank_is_an_answer: bool = False) -> None:
         self.title = title
         self.column = column
+        self._blank_is_an_answer = blank_is_an_answer
         self.description = f"the answers in the column '{column}'"
 
     def complete(self, items: Sequence[Item], max_new_tokens: int | None) -> list[Reply]:
         texts = read_column(items, self.column, f"The rival {self.title}")
+        # A column that is blank throughout has not been filled in.
+        if self._blank_is_an_answer and any(texts):
+            return [Reply(text) for text in texts]
         if empty_count := texts.count(""):
             self.unsupported_reason = (
                 f"The column '{self.column}' is empty in {empty_count:,} of the items."

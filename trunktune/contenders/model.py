@@ -12,7 +12,7 @@ from trunktune.answers.decoding import MIN_STORED_TOKEN_LIMIT, Reply
 from trunktune.config import Device, PatternConfig, Precision
 from trunktune.contenders.given_records import given_rows
 from trunktune.contenders.local_model import LocalModel, token_limit_for
-from trunktune.data.cells import find_path, is_blank
+from trunktune.data.cells import as_text, find_path, is_blank
 from trunktune.data.patterns import columns_of
 from trunktune.data.questions import Question
 from trunktune.data.reader import Reader
@@ -100,7 +100,7 @@ class Model(LocalModel):
 
         A record is a row of any data format, or a string: the model's one cell, or a user message.
         """
-        return [fields["prediction"] for fields in self._predict_records(records)]
+        return [as_text(fields["prediction"]) for fields in self._predict_records(records)]
 
     def predict(self, records: Iterable[Any]) -> list[dict[str, Any]]:
         """Return each answer as a dict, with the `prediction` and, unless it is text, `confidence`.
@@ -138,7 +138,7 @@ class Model(LocalModel):
         return results
 
     def output_fields(self, reply: Reply) -> dict[str, Any]:
-        fields: dict[str, Any] = {"prediction": reply.text}
+        fields: dict[str, Any] = {"prediction": self.answer_type.output_value(reply.text)}
         if self.answer_type.has_confidence:
             # Without calibration it is the model's own probability, which is often far too high.
             confidence = reply.confidence if self.spec.calibration else None

@@ -12,6 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 from trunktune.answers.answer_type import AnswerType
+from trunktune.answers.multilabel import MultilabelAnswers
 from trunktune.config import (
     BaseModelConfig,
     EncodingConfig,
@@ -92,7 +93,9 @@ class ColumnRival(Rival):
         return config.column is not None
 
     def completer(self, context: RivalContext) -> Completer:
-        return ColumnCompleter(self.name, str(self.config.column))
+        return ColumnCompleter(
+            self.name, str(self.config.column), context.answer_type.blank_is_an_answer
+        )
 
 
 class TfidfRival(Rival):
@@ -105,9 +108,12 @@ class TfidfRival(Rival):
         return config.tfidf
 
     def completer(self, context: RivalContext) -> Completer:
-        from trunktune.contenders.tfidf import TfidfCompleter
+        from trunktune.contenders.tfidf import MultilabelTfidfCompleter, TfidfCompleter
 
-        return TfidfCompleter(self.name, context.load_examples())
+        examples = context.load_examples()
+        if MultilabelAnswers.owns(examples.history.manifest.form):
+            return MultilabelTfidfCompleter(self.name, examples)
+        return TfidfCompleter(self.name, examples)
 
 
 class FewShotRival(Rival):

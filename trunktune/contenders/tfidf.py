@@ -8,7 +8,12 @@ from functools import cached_property
 from sklearn.svm import LinearSVC
 
 from trunktune.answers.decoding import Reply
+from trunktune.answers.label_sets import format_labels, labels_of
 from trunktune.contenders.completer import Completer
+from trunktune.contenders.multilabel_classifier import (
+    MultilabelClassifier,
+    best_multilabel_classifier,
+)
 from trunktune.contenders.text_classifier import CentroidClassifier, Classifier, svms_that_fit
 from trunktune.contenders.training_examples import TrainingExamples
 from trunktune.data.questions import Item
@@ -63,3 +68,31 @@ class TfidfCompleter(Completer):
         with warnings.catch_warnings(action="ignore"):
             classifier = LinearSVC(C=penalty, random_state=0, tol=1e-3)
             return classifier.fit(self._examples.training_features, self._answers)
+
+
+class MultilabelTfidfCompleter(Completer):
+    """Give each label whose own classifier says that it applies."""
+
+    description = "a linear classifier for each label, on the words and letters of the question"
+
+    def __init__(self, title: str, examples: TrainingExamples) -> None:
+        self.title = title
+        self._examples = examples
+
+    def complete(self, items: Sequence[Item], max_new_tokens: int | None) -> list[Reply]:
+        classifier = self._classifier  # Fitting it must not count as time spent answering.
+        start = time.perf_counter()
+        sets = classifier.predict(self._examples.features([item.first for item in items]))
+        seconds_per_item = (time.perf_counter() - start) / len(items)
+        return [Reply(format_labels(labels), seconds=seconds_per_item) for labels in sets]
+
+    @cached_property
+    def _classifier(self) -> MultilabelClassifier:
+        examples = self._examples
+        validation = examples.load_split("validation")
+        return best_multilabel_classifier(
+            examples.training_features,
+            [labels_of(question.reference) for question in examples.training],
+            examples.features(validation) if validation else None,
+            [labels_of(question.reference) for question in validation],
+        )

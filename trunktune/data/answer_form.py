@@ -12,6 +12,10 @@ class AnswerForm(Stored):
     """
 
     labels: list[str] = []
+    label_separator: str | None = None
+    """Only a form whose answers are sets of labels has this, to split the data's cells."""
+    max_labels: int | None = None
+    """The most labels that a model may list in one answer, so that a loop comes to an end."""
     json_schema: dict[str, Any] | None = None
     separators: tuple[str, str] = (", ", ": ")
     """What JSON answers have after an item, and after a key."""

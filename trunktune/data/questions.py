@@ -86,6 +86,14 @@ class Question:
     def is_raw_text(self) -> bool:
         return self.answer.role == "text"
 
+    def has_answer_field(self, needs_answers: bool) -> bool:
+        """Return whether the record has a place for the answer, even if that is blank.
+
+        Where answers are not needed, the reader adds an empty one to a record that has none.
+        """
+        has_field = needs_answers or self.answer.cells is not None or not self.answer.is_empty
+        return has_field and not self.is_raw_text
+
     def is_blank(self, counts_system_text: bool) -> bool:
         """Return whether the user has said nothing so far."""
         last = self._last_message

@@ -10,6 +10,7 @@ from textwrap import shorten
 
 import numpy as np
 
+from trunktune.answers import answer_type_for
 from trunktune.config import PatternConfig
 from trunktune.contenders.completer import Completer
 from trunktune.contenders.constant import ConstantCompleter
@@ -219,7 +220,9 @@ class ConstantSearch:
         ]
         # An object of the commonest values, such as all null, may not occur in the data.
         typical = typical_object(list(counts.elements())) or ""
-        baselines = [Baseline(text) for text in dict.fromkeys([*commonest, typical, ""])]
+        of_its_type = answer_type_for(self.history.manifest.form).constant_answers()
+        texts = dict.fromkeys([*commonest, *of_its_type, typical, ""])
+        baselines = [Baseline(text) for text in texts]
         if self.settings.source_column:
             return [*baselines, Baseline(column=self.settings.source_column)]
         # In the Alpaca format, the text to edit is in `input`, after an instruction.

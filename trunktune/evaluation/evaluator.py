@@ -143,7 +143,9 @@ class Evaluator:
             for index, reply in zip(asked, answers, strict=True):
                 # No contender should win or lose by a label's spelling, by spacing in JSON, or by
                 # its notation for tool calls.
-                text = self._labelling.normalize(comparable_text(reply, items[index]))
+                text = comparable_text(reply, items[index])
+                if reply.ending != "unanswerable":  # Its blank text would become the empty set.
+                    text = self._labelling.normalize(text)
                 replies[index] = replace(reply, text=text)
                 respelt += replies[index].text != reply.text
         column = self.settings.source_column

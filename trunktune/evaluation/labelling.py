@@ -63,7 +63,7 @@ class Labelling:
         Of labels, only the majority's is right. After a tie that is the first, but free text may
         have several right answers, so it keeps all that tie.
         """
-        if not self.form:
+        if not self.form or self._is_declared:
             texts = [self.normalize(text) for text in texts]
         if not self.are_labels or not texts:
             return list(texts)
@@ -77,16 +77,14 @@ class Labelling:
 
     def mismatch(self, items: Sequence[Item], replies: Sequence[Reply]) -> str | None:
         """Return a sentence that says so if most answers are outside the labels."""
-        known = self._answer_type.form
-        if not self.are_labels or not known:
+        if not self.are_labels or not self._answer_type.form:
             return None
-        labels = set(known.labels)
         answered = [
             (reply.text, self.normalize(item.answered[0].reference))
             for item, reply in zip(items, replies, strict=True)
             if item.answered and reply.ending in ("stop", "token_limit")
         ]
-        unknown = [text for text, _ in answered if text not in labels]
+        unknown = [text for text, _ in answered if not self._answer_type.can_be_trained(text)]
         if len(unknown) <= MAX_UNKNOWN_SHARE * len(answered):
             return None
         # In free text, answers that stand for no labels are simply wrong.

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
+from trunktune.answers.label_sets import DEFAULT_SEPARATOR
 from trunktune.config import Config, PromotionConfig
 from trunktune.config.training_sections import MISSING_PATTERN_MESSAGE
 from trunktune.contenders.contender import BUILT_IN_CONTENDERS
 from trunktune.contenders.rivals import rival_for
 from trunktune.data.formats import FIELDS, FORMATS
+from trunktune.data.patterns import literal_text
 from trunktune.errors import UserError, suggestion
 from trunktune.flow.derived import (
     all_metrics,
@@ -94,6 +96,13 @@ def _training_problems(config: Config) -> Iterator[str]:
         yield from (f"training.optimizer: {problem}" for problem in config.training.muon_problems())
     if objective.needs_answers and config.prompt.input is not None and config.prompt.output is None:
         yield f"prompt: {MISSING_PATTERN_MESSAGE}"
+    if config.answers.type == "multilabel":
+        separator = config.answers.separator or DEFAULT_SEPARATOR
+        if text := literal_text(config.prompt.output).replace(separator, "").strip():
+            yield (
+                f"prompt.output has the text {text!r}, which answers.type: multilabel would read "
+                "as part of a label. Move it to the end of prompt.input."
+            )
 
 
 def _sharding_problems(config: Config) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The table of metrics. Every command reads it, so no module in it may import torch."""
 
 from trunktune.metrics.bleu_chrf import Bleu, Chrf
-from trunktune.metrics.classification import Accuracy, MacroF1
+from trunktune.metrics.classification import Accuracy, MacroF1, MicroF1
 from trunktune.metrics.exact_match import ExactMatch
 from trunktune.metrics.gleu import Gleu
 from trunktune.metrics.json_metrics import JsonFieldF1, JsonMatch, JsonValid
@@ -16,6 +16,7 @@ from trunktune.metrics.win_rate import Judge
 _ALL: list[Metric] = [
     ExactMatch(),
     Accuracy(),
+    MicroF1(),
     MacroF1(),
     Rouge("rouge1"),
     Rouge("rouge2"),

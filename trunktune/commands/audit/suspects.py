@@ -7,6 +7,8 @@ from trunktune.answers import ANSWER_TYPES, guess_answer_type
 from trunktune.answers.answer_type import AnswerType
 from trunktune.answers.json import JsonAnswers
 from trunktune.answers.label import LabelAnswers
+from trunktune.answers.multilabel import MultilabelAnswers
+from trunktune.answers.normalizing import write_out_blanks
 from trunktune.commands.audit.answer_checks import (
     find_broken_answers,
     find_odd_lengths,
@@ -15,6 +17,7 @@ from trunktune.commands.audit.answer_checks import (
 )
 from trunktune.commands.audit.findings import Entry, Finding
 from trunktune.commands.audit.prompt_checks import find_conflicts, find_near_duplicate_prompts
+from trunktune.commands.audit.wrong_label_sets import find_wrong_label_sets
 from trunktune.commands.audit.wrong_labels import find_wrong_labels
 from trunktune.commands.generate.answerer import with_cells
 from trunktune.config import SPLITS, Config, PatternConfig
@@ -32,6 +35,7 @@ MAX_RECORDS = 200_000
 _DEFAULT_CHECKS = (find_odd_lengths,)
 _CHECKS_BY_ANSWER_TYPE = {
     LabelAnswers.name: (find_other_spellings, find_wrong_labels),
+    MultilabelAnswers.name: (find_wrong_label_sets,),
     JsonAnswers.name: (find_odd_lengths, find_rare_fields),
 }
 
@@ -79,12 +83,15 @@ def _read_entries(prompts: Prompts, config: Config) -> tuple[list[Entry], Answer
         for conversation in conversations(split)
         for question in final_questions(conversation)
     ]
+    settings = config.answers
     if not kind.is_constrained:
         kind = guess_answer_type([question for _, question in questions])
-    answer_type, _ = kind.from_data(prompts, config.answers)
+        settings = kind.guessed_config(question for _, question in questions)
+    answer_type, _ = kind.from_data(prompts, settings)
     with_system = prompts.manifest.system_text_is_in_question
     entries = []
     for split, question in questions:
+        write_out_blanks(question.conversation, answer_type, prompts.manifest.needs_answers)
         prompt = text_to_compare(question, with_system)
         entries.append(Entry(question, split, prompt, answer_type.normalize(question.reference)))
     return entries, answer_type

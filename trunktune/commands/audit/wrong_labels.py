@@ -31,14 +31,12 @@ SVM_C = 0.3
 def find_wrong_labels(entries: Sequence[Entry]) -> Iterator[Finding]:
     features = normalize(text_vectorizer().fit_transform([entry.prompt for entry in entries]))
     labels = np.array([entry.answer for entry in entries], object)
-    # Folds follow the prompt's hash, because equal prompts in two folds would vouch for each other.
-    hashes = np.array([stable_fraction(text_hash(entry.prompt)) for entry in entries]) * FOLDS
+    hashes = fold_hashes(entries)
     folds = hashes.astype(int)
     svm_count = svms_that_fit(features, labels)
 
     def check_fold(fold: int) -> list[Finding]:
-        training = np.flatnonzero(folds != fold)
-        training = training[np.argsort(hashes[training] % 1, kind="stable")[:MAX_TRAINING_ENTRIES]]
+        training = training_of_fold(hashes, fold)
         if len(set(labels[training])) < 2:
             return []
         classifier: Classifier = CentroidClassifier()
@@ -55,6 +53,20 @@ def find_wrong_labels(entries: Sequence[Entry]) -> Iterator[Finding]:
     threads = min(usable_cores(), svm_count) or 1
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as pool:
         return chain(*pool.map(check_fold, range(FOLDS)))
+
+
+def fold_hashes(entries: Sequence[Entry]) -> np.ndarray:
+    """Return a number for each entry, whose whole part is its fold.
+
+    Folds follow the prompt's hash, because equal prompts in two folds would vouch for each other.
+    """
+    return np.array([stable_fraction(text_hash(entry.prompt)) for entry in entries]) * FOLDS
+
+
+def training_of_fold(hashes: np.ndarray, fold: int) -> np.ndarray:
+    """Return the indices of a sample of the entries in the other folds."""
+    training = np.flatnonzero(hashes.astype(int) != fold)
+    return training[np.argsort(hashes[training] % 1, kind="stable")[:MAX_TRAINING_ENTRIES]]
 
 
 def _disputed(entries: Sequence[Entry], features: Any, classifier: Classifier) -> Iterator[Finding]:

@@ -49,6 +49,7 @@ class Teacher(Answerer):
         self._name = name
         self._config = config
         self._cache_folder = cache_folder
+        self._writes_label_sets = config.answers.type == "multilabel"
         self.pattern = config.prompt.input
         self.output_pattern = scored_part(config.prompt.output)
         self.fields = Fields(config.data.columns, table_columns(config))
@@ -59,6 +60,10 @@ class Teacher(Answerer):
         self.identity = hash_json([self.token_limit, *settings])
         if self.pattern and not columns_of(self.output_pattern):
             raise UserError("--by fills the column that prompt.output names. Name one there.")
+        if self._writes_label_sets and len(columns_of(self.output_pattern)) > 1:
+            raise UserError(
+                "--by writes a set of labels into one column. Name only one in prompt.output."
+            )
 
     @cached_property
     def answer_type(self) -> AnswerType:
@@ -80,7 +85,8 @@ class Teacher(Answerer):
     def is_answered(self, question: Question) -> bool:
         if self._chat_column(question):
             return not question.answer.is_empty
-        return any(_is_filled(question.record.get(name)) for name in self._answer_columns(question))
+        cells = [question.record.get(name) for name in self._answer_columns(question)]
+        return any(map(_is_filled, cells)) or (self._writes_label_sets and [] in cells)
 
     def blank_cells(self, question: Question) -> Row:
         return dict.fromkeys(self._answer_columns(question), "")
@@ -93,10 +99,14 @@ class Teacher(Answerer):
         items = [Item("", "", [questions[index]]) for index in asked]
         replies = self.completer.complete(items, self.token_limit) if items else []
         by_index = dict(zip(asked, replies, strict=True))
-        return [
+        answers = [
             self._parse_reply(by_index.get(index), self.blank_cells(question))
             for index, question in enumerate(questions)
         ]
+        if not self._writes_label_sets:
+            return answers
+        warning = " (fill or remove them, as training reads an empty cell as no labels)"
+        return [replace(each, fault=each.fault and each.fault + warning) for each in answers]
 
     def output_row(self, question: Question, cells: Row) -> Row:
         record = question.record
@@ -137,6 +147,8 @@ class Teacher(Answerer):
             text = append_hermes_calls(reply.content, map(as_text, reply.calls))
             reply = replace(reply, text=text)
         pattern = self.output_pattern
+        if self._writes_label_sets and pattern:
+            return Answer(dict.fromkeys(blank, self.answer_type.output_value(reply.text)))
         is_json = is_json_object(reply.text) and literal_text(pattern).lstrip().startswith("{")
         if pattern:
             readings = parse_cells(reply.text, pattern)

@@ -22,7 +22,7 @@ def teacher_answer_type(config: Config) -> AnswerType:
         return FREE_TEXT
     if given := kind.from_config(config.answers, config.prompt.output):
         return given
-    key = "answers.labels" if config.answers.type == "label" else "answers.schema"
+    key = "answers.schema" if config.answers.type == "json" else "answers.labels"
     try:
         if _exists(config.data):
             prompts = _as_one_split(config)

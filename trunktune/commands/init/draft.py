@@ -18,6 +18,7 @@ from trunktune.answers.json import JsonAnswers
 from trunktune.answers.json_schema_inference import SchemaBuilder
 from trunktune.answers.json_text import parse_json
 from trunktune.answers.label import LabelAnswers
+from trunktune.answers.multilabel import MultilabelAnswers
 from trunktune.answers.text import TextAnswers
 from trunktune.commands.init.layout import Layout, find_layout
 from trunktune.commands.init.max_length import (
@@ -84,6 +85,12 @@ _TYPE_DEFAULTS = {
         large_batch_size=16,
         has_tfidf_rival=True,
     ),
+    MultilabelAnswers.name: TypeDefaults(
+        comment="any number of the {label_count} labels; an empty cell means none",
+        max_examples=5000,
+        epochs=3,
+        has_tfidf_rival=True,
+    ),
     JsonAnswers.name: TypeDefaults(
         comment="always valid under the schema",
         max_examples=5000,
@@ -117,7 +124,9 @@ def draft_config(
         source = source.model_copy(update={"format": layout.format})
     unsplit = DataConfig(**dict(source), test_fraction=0, validation_fraction=0)
     records = load_records(unsplit, without_literal_text(layout.patterns))
-    answer_type = _choose_answer_type(build_prompts(records, layout.patterns), layout)
+    unsplit_prompts = build_prompts(records, layout.patterns)
+    answer_type = _choose_answer_type(unsplit_prompts, layout)
+    answers = answer_type.guessed_config(_questions_to_guess_from(unsplit_prompts))
 
     prompt = dict(layout.patterns)
     if layout.output and answer_type.is_constrained:
@@ -137,7 +146,7 @@ def draft_config(
             "base_model": {"id": model or DEFAULT_MODEL},
             "data": data_settings,
             "prompt": prompt,
-            "answers": {"type": answer_type.name},
+            "answers": answers,
             "training": {"objective": "dpo" if layout.has_pairs else "sft"},
         }
     )
@@ -173,6 +182,7 @@ def draft_config(
         longest=longest,
         max_length=max_length,
         answer_type=answer_type,
+        separator=answers.separator,
         schema_file=schema_file if schema else None,
         defaults=_defaults_for(answer_type),
         label_count=len(manifest.form.labels) if manifest.form else 0,
@@ -263,11 +273,14 @@ def _questions_in(conversations: Iterable[Conversation]) -> Iterator[Question]:
     return chain.from_iterable(map(final_questions, conversations))
 
 
+def _questions_to_guess_from(prompts: Prompts) -> Iterator[Question]:
+    return _questions_in(islice(prompts.conversations("train"), CONVERSATIONS_TO_GUESS_TYPE))
+
+
 def _choose_answer_type(prompts: Prompts, layout: Layout) -> type[AnswerType]:
     if layout.has_pairs:
         return TextAnswers
-    conversations = islice(prompts.conversations("train"), CONVERSATIONS_TO_GUESS_TYPE)
-    questions = list(_questions_in(conversations))
+    questions = list(_questions_to_guess_from(prompts))
     answer_type = guess_answer_type(questions)
     allowed = _defaults_for(answer_type).opening_characters
     openings = (question.answer.content.lstrip()[:1] for question in questions)

@@ -14,6 +14,8 @@ _INPUT_NAMES = {"input", "question", "prompt", "query", "source", "original", "t
 _INPUT_NAMES |= {"message", "request", "review", "document"}
 _OUTPUT_NAMES = {"output", "target", "answer", "response", "reply", "label", "category", "summary"}
 _OUTPUT_NAMES |= {"correction", "corrected", "translation", "class", "sentiment"}
+# Such a column is often only metadata, so it is the answer only if no other column may be.
+_LABEL_SET_NAMES = {"labels", "tags", "intents", "topics", "categories"}
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ def find_layout(source: SourceConfig, inputs: Sequence[str], output: str | None)
         names = set(map(normalise_column, header))
         if given:
             return all(find_path(name, names) for name in given)
-        return bool(reader.recognise(header) or (names & _INPUT_NAMES and names & _OUTPUT_NAMES))
+        has_output = names & (_OUTPUT_NAMES | _LABEL_SET_NAMES)
+        return bool(reader.recognise(header) or (names & _INPUT_NAMES and has_output))
 
     header = _read_header(source, is_known)
     if not is_known(header):  # Take the first full row, which skips a title above the table.
@@ -83,7 +86,9 @@ def _choose_columns(header: Sequence[str], inputs: Sequence[str], output: str | 
         output = _resolve_column(output, header)
     else:
         remaining = [name for name in header if name not in inputs]
-        output = _guess_column(remaining, _OUTPUT_NAMES, is_any_given)
+        has_usual_name = not _OUTPUT_NAMES.isdisjoint(map(normalise_column, remaining))
+        usual = _OUTPUT_NAMES if has_usual_name else _LABEL_SET_NAMES
+        output = _guess_column(remaining, usual, is_any_given)
     if not inputs:
         remaining = [name for name in header if name != output]
         if question := _guess_column(remaining, _INPUT_NAMES, is_any_given):

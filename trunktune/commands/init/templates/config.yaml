@@ -43,6 +43,9 @@ parameters:
   answers:
     type: {{ answer_type.name }}  # {{ defaults.comment.format(label_count=label_count) }}
 {%- endif %}
+{%- if separator %}
+    separator: {{ quoted(separator) }}  # a guess at what stands between the labels in a cell
+{%- endif %}
 {%- if schema_file %}
     schema: {{ quoted(schema_file) }}  # guessed from the training answers: review it, or put your own there
 {%- endif %}
