@@ -42,7 +42,10 @@ def count_calls(contenders: Mapping[str, Results], items: np.ndarray) -> dict[st
         rows = [row for row in compress(results.rows, items) if row.call_outcome]
         if rows and name != CONSTANT.name:
             outcomes = Counter(row.call_outcome for row in rows)
-            due = sum(row.is_call_due for row in rows)
+            # Where one reference calls a tool and another does not, either answer is right.
+            due = sum(
+                row.is_call_due and row.call_outcome != CallOutcome.RIGHTLY_NO_CALL for row in rows
+            )
             counts[name] = CallCounts(turns=len(rows), due=due, **outcomes)
     return counts
 
