@@ -116,8 +116,8 @@ def test_calibration_recovers_each_fields_true_chances(calibration):
         assert np.abs(gaps).mean() < 0.04, key
     # The 480 notes that were rightly left out must not vouch for the 20 that were written.
     assert np.abs(gaps[::25]).mean() < 0.2
-    whole = np.mean([math.prod(chance.values()) for chance in chances])
-    assert np.mean([reply.confidence for reply in found]) == pytest.approx(whole, abs=0.05)
+    whole = np.array([math.prod(chance.values()) for chance in chances])
+    assert np.abs(whole - [reply.confidence for reply in found]).mean() < 0.04
 
 
 def test_a_truncated_answer_is_never_confident_and_spoils_no_fit(calibration):

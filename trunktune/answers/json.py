@@ -10,6 +10,8 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, Self
 
+import numpy as np
+
 from trunktune.answers.answer_type import (
     AnswerType,
     ScoredAnswer,
@@ -17,8 +19,15 @@ from trunktune.answers.answer_type import (
     split_to_learn_from,
     task_questions,
 )
+from trunktune.answers.confidence import fit_scaling
 from trunktune.answers.decoding import Reply
-from trunktune.answers.json_confidence import fit_fields, is_same_json, read_json
+from trunktune.answers.json_confidence import (
+    field_confidence,
+    fit_fields,
+    is_same_json,
+    read_json,
+    whole_evidence,
+)
 from trunktune.answers.json_decoder import JsonDecoder
 from trunktune.answers.json_grammar import AnswerWriter, with_sets_as_lists
 from trunktune.answers.json_key_order import reorder_schema, sort_keys_by_schema
@@ -198,28 +207,27 @@ class JsonAnswers(AnswerType):
         answers = [self._value_of(reply.text) for reply in replies]
         wanted = list(map(self._value_of, references))
         fields, other_fields = fit_fields(replies, answers, wanted, self.schema)
-        changes = {"rows": rows, "fields": fields, "other_fields": other_fields}
-        return super().fit_calibration(replies, references).model_copy(update=changes)
+        evidence = [
+            whole_evidence(reply, field_confidence(reply, fields, other_fields))
+            for reply in replies
+        ]
+        is_right = list(map(is_same_json, answers, wanted))
+        scaling = fit_scaling(np.array(evidence), np.array(is_right))
+        return Calibration(**dict(scaling), rows=rows, fields=fields, other_fields=other_fields)
 
     def with_confidence(self, reply: Reply, calibration: Calibration | None) -> Reply:
-        reply = super().with_confidence(reply, calibration)
-        logprobs = reply.field_logprobs
-        if reply.confidence is None:
+        if reply.logprob is None:
             return reply
         if reply.ending != "stop":
-            return replace(reply, confidence=0.0, field_confidence=dict.fromkeys(logprobs, 0.0))
+            zeros = dict.fromkeys(reply.field_logprobs, 0.0)
+            return replace(reply, confidence=0.0, field_confidence=zeros)
         if calibration is None:
-            fields = {key: math.exp(logprob) for key, logprob in logprobs.items()}
-        elif other_fields := calibration.other_fields:
-            answer = read_json(reply.text)
-            fields = {
-                key: calibration.fields.get(key, other_fields).confidence(logprob, key in answer)
-                for key, logprob in logprobs.items()
-            }
-        else:  # No validation answer had a field.
-            fields = dict.fromkeys(logprobs, reply.confidence)
+            fields = field_confidence(reply, {}, None)
+            return replace(reply, confidence=math.exp(reply.logprob), field_confidence=fields)
+        fields = field_confidence(reply, calibration.fields, calibration.other_fields)
+        confidence = float(calibration.confidence(whole_evidence(reply, fields)))
         # The whole answer cannot be likelier to be right than one of its fields.
-        confidence = min([reply.confidence, *fields.values()])
+        confidence = min([confidence, *fields.values()])
         return replace(reply, confidence=confidence, field_confidence=fields)
 
     def export_files(self, calibration: Calibration | None) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,13 @@ from trunktune.answers.confidence import advised_thresholds, fit_scaling
 from trunktune.answers.decoding import Reply
 from trunktune.answers.json_key_order import listed_keys
 from trunktune.answers.json_text import Schema
-from trunktune.models.calibration import FieldCalibration, FieldScalings, Scaling, log_odds
+from trunktune.models.calibration import (
+    FLOAT32_STEP,
+    FieldCalibration,
+    FieldScalings,
+    Scaling,
+    log_odds,
+)
 
 SLOPE_SPREAD = 0.5
 OFFSET_SPREAD = 1.0
@@ -156,6 +162,27 @@ def fit_fields(
         key: _fit_field(examples, pooled) for key, examples in by_key.items() if key is not None
     }
     return fields, _fit_field(by_key[None], pooled)
+
+
+def field_confidence(
+    reply: Reply, fields: Mapping[str, FieldCalibration], other_fields: FieldCalibration | None
+) -> dict[str, float]:
+    """Return each field's confidence in a finished reply, or else the model's own probability."""
+    answer = read_json(reply.text)
+    confidence = {}
+    for key, logprob in reply.field_logprobs.items():
+        field = fields.get(key, other_fields)
+        confidence[key] = field.confidence(logprob, key in answer) if field else math.exp(logprob)
+    return confidence
+
+
+def whole_evidence(reply: Reply, fields: Mapping[str, float]) -> float:
+    """Return the reply's log-probability, with each field's part replaced by its confidence.
+
+    A model may hesitate over a field that it always gets right, which would hide a real doubt.
+    """
+    outside_fields = min((reply.logprob or 0) - sum(reply.field_logprobs.values()), 0)
+    return outside_fields + sum(math.log(max(value, FLOAT32_STEP)) for value in fields.values())
 
 
 def _fit_field(examples: Sequence[_Example], pooled: FieldScalings) -> FieldCalibration:
