@@ -8,7 +8,8 @@ from typing import Any
 from trunktune.data.cells import BadRecord, as_text, parse_structure
 
 DEFAULT_SEPARATOR = ","
-USUAL_SEPARATORS = (",", ";", "|", "\n")
+USUAL_SEPARATORS = ("\n", "|", ";", ",")
+"""Those come first that a label is least likely to contain."""
 _QUOTED_LIST = re.compile(r"""\[\s*["']""")
 _ONE_PAIR_OF_BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 

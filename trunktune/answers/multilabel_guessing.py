@@ -22,9 +22,11 @@ def guess_separator(answers: Sequence[str]) -> str | None:
         return DEFAULT_SEPARATOR if are_texts and _are_label_sets(lists) else None
     if all(_NUMBER.fullmatch(answer.strip()) for answer in answers):
         return None
-    commonest = max(USUAL_SEPARATORS, key=lambda option: sum(option in text for text in answers))
-    sets = [list(filter(None, map(str.strip, text.split(commonest)))) for text in answers]
-    return commonest if _are_label_sets(sets) and _are_separated_labels(sets) else None
+    for separator in USUAL_SEPARATORS:
+        sets = [list(filter(None, map(str.strip, text.split(separator)))) for text in answers]
+        if _are_separated_labels(sets) and _are_label_sets(sets):
+            return separator
+    return None
 
 
 def _are_label_sets(sets: Sequence[Sequence[str]]) -> bool:

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
 from trunktune.answers.label_sets import format_labels, labels_of
@@ -18,7 +19,9 @@ MIN_RECORDS_PER_LABEL = 3
 MAX_LABELS_CHECKED = 500
 MIN_SCORE_GAP = 0.4
 """A label is checked only if the records with it score this much higher than those without."""
-MIN_DOUBT = 0.7
+MIN_DOUBT = 0.95
+MAX_SEVERITY = 0.9
+"""It keeps these findings below the broken records."""
 
 
 def find_wrong_label_sets(entries: Sequence[Entry]) -> Iterator[Finding]:
@@ -45,7 +48,7 @@ def find_wrong_label_sets(entries: Sequence[Entry]) -> Iterator[Finding]:
         for index in np.flatnonzero(doubts > MIN_DOUBT).tolist():
             verb = "do not have" if has_label[index] else "also have"
             reason = f"Similar records {verb} the label {label!r}."
-            severity = float(np.tanh(doubts[index]))
+            severity = MAX_SEVERITY * float(doubts[index] - MIN_DOUBT) / (1 - MIN_DOUBT)
             yield Finding(
                 entries[index], "wrong_label", severity, reason, _toggled(sets[index], label)
             )
@@ -64,16 +67,15 @@ def _held_out_scores(
 
 
 def _doubts(scores: np.ndarray, has_label: np.ndarray) -> np.ndarray:
-    """Return 0 for a score that is typical of a record's own side, and 1 for one of the other.
+    """Return, for each record, the chance that one with its score is on the other side.
 
-    A rare label scores low even where it is right, so each label is measured on its own scale.
+    A rare label scores low even where it is right, so each label's scores are calibrated apart.
     """
-    without = scores[~has_label].mean()
-    gap = scores[has_label].mean() - without
-    if gap < MIN_SCORE_GAP:
+    if scores[has_label].mean() - scores[~has_label].mean() < MIN_SCORE_GAP:
         return np.zeros(len(scores))
-    position = (scores - without) / gap
-    return np.where(has_label, 1 - position, position)
+    regression = LogisticRegression(C=100).fit(scores[:, None], has_label)
+    chances = regression.predict_proba(scores[:, None])[:, 1]
+    return np.where(has_label, 1 - chances, chances)
 
 
 def _toggled(labels: Sequence[str], label: str) -> str:
