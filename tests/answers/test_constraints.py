@@ -23,6 +23,7 @@ from trunktune.data.answer_form import AnswerForm
 from trunktune.data.questions import Question
 from trunktune.errors import UserError
 from trunktune.prompts.prompter import Prompter
+from trunktune.tree.decoding import Trace
 from trunktune.tree.generation import Decoding, generate
 from trunktune.tree.probe import enable_trees
 
@@ -56,7 +57,7 @@ def decoder_for(encoder, **form):
     return answer_type_for(AnswerForm(**form)).decoder(encoder)
 
 
-def generate_constrained(family, encoder, decoder, limit):
+def generate_constrained(family, encoder, decoder, limit, traces=None):
     """Return a plain copy of a random model, and a prompt, ids and reply for each of 12 answers."""
     plain = tiny_model(family, vocab_size=encoder.vocabulary.size + 5, initializer_range=0.5).eval()
     model = copy.deepcopy(plain)
@@ -64,7 +65,9 @@ def generate_constrained(family, encoder, decoder, limit):
     prompter = Prompter(encoder)
     prompts = [prompter.prompt(question("", f"{n} item {n * n}")) for n in range(12)]
     guides = decoder.guides(len(prompts))
-    answers = generate(model, prompts, Decoding(encoder.stop_ids, limit), guides=guides)
+    answers = generate(
+        model, prompts, Decoding(encoder.stop_ids, limit), guides=guides, traces=traces
+    )
     return plain, [
         (prompt, ids, decoder.reply(prompt, ids, guide))
         for prompt, ids, guide in zip(prompts, answers, guides, strict=True)
@@ -75,8 +78,10 @@ def generate_constrained(family, encoder, decoder, limit):
 def test_labels_and_confidence_are_those_of_plain_rows(encoder, family):
     examples = (Prompter(encoder).examples(question(label))[0] for label in LABELS)
     targets = [example.ids[example.trained].tolist() for example in examples]
-    plain, found = generate_constrained(family, encoder, decoder_for(encoder, labels=LABELS), 40)
-    for prompt, answer, reply in found:
+    traces = [Trace() for _ in range(12)]
+    decoder = decoder_for(encoder, labels=LABELS)
+    plain, found = generate_constrained(family, encoder, decoder, 40, traces)
+    for (prompt, answer, reply), trace in zip(found, traces, strict=True):
 
         def allowed(_, ids, prompt=prompt):
             written = ids[len(prompt) :].tolist()
@@ -90,12 +95,16 @@ def test_labels_and_confidence_are_those_of_plain_rows(encoder, family):
             eos_token_id=encoder.stop_ids,
             prefix_allowed_tokens_fn=allowed,
             output_scores=True,
+            output_logits=True,
             return_dict_in_generate=True,
         )
         assert answer == expected.sequences[0, len(prompt) :].tolist()
         assert reply.text == LABELS[targets.index(answer)]
         shares = [scores.softmax(-1).max().item() for scores in expected.scores]
         assert math.exp(reply.logprob) == pytest.approx(math.prod(shares), rel=1e-3)
+        summed = sum(expected.logits[: trace.steps])[0].numpy()
+        stride = max(len(summed) // 512, 1)
+        assert trace.total == pytest.approx(summed[stride // 2 :: stride][:512], abs=2e-3)
 
 
 @pytest.mark.parametrize("family", ["llama", "mamba"])

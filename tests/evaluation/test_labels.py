@@ -137,6 +137,12 @@ def test_a_model_of_labels_from_training_to_export(base_model, tmp_path):
     export(model, data.prompts, LINEAGE, tmp_path / "out")
     assert set(json.loads((tmp_path / "out" / "labels.json").read_text())["labels"]) == set(labels)
 
+    off_topic = ["What is the capital of France?", "Sing me a song", "parcel 900 is light"]
+    confidence = [answer["confidence"] for answer in served.predict(off_topic)]
+    assert max(confidence[:2]) < 0.3 and confidence[2] > 0.8
+    exported = trunktune.Model(tmp_path / "out").predict(off_topic)
+    assert [answer["confidence"] for answer in exported] == pytest.approx(confidence, abs=1e-3)
+
 
 def test_json_is_valid_for_every_local_contender_and_an_endpoint_gets_the_schema(
     base_model, tmp_path

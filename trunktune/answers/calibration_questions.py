@@ -1,7 +1,8 @@
 """The questions on which a model's confidence is calibrated after its training."""
 
+import heapq
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from trunktune.answers import answer_type_for
@@ -11,6 +12,7 @@ from trunktune.data.conversation import Conversation
 from trunktune.data.leakage import TrainedPrompts
 from trunktune.data.prompts import Prompts
 from trunktune.data.questions import Question
+from trunktune.models.novelty import TRAINING_PROMPTS
 from trunktune.prompts.tokens import Tokens
 from trunktune.runtime.local_files import write_json_lines
 
@@ -18,10 +20,23 @@ MIN_RECORDS_WITH_LONG_ANSWERS = 300
 
 
 def store_calibration_questions(prompts: Prompts, tokens_folder: Path) -> None:
-    """Store the validation questions with the tokens, as the training step gets no prompts."""
-    questions = askable_questions(prompts, "validation")
+    """Store the questions with the tokens, as the training step gets no prompts."""
+    _store(askable_questions(prompts, "validation"), tokens_folder / "labelled.jsonl")
+    generator = random.Random(0)
+    training = askable_questions(prompts, "train")
+    sample = heapq.nsmallest(TRAINING_PROMPTS, training, key=lambda _: generator.random())
+    _store(sample, tokens_folder / "familiar.jsonl")
+
+
+def _store(questions: Iterable[Question], file: Path) -> None:
     lines = ([question.conversation.to_json(), question.index] for question in questions)
-    write_json_lines(tokens_folder / "labelled.jsonl", lines)
+    write_json_lines(file, lines)
+
+
+def familiar_questions(tokens: Tokens) -> list[Question]:
+    """Return a random sample of the training questions."""
+    lines = tokens.lines("familiar")
+    return [Question(Conversation.from_json(chat), index) for chat, index in lines]
 
 
 def affordable_count(questions: Sequence[Question], answer_type: AnswerType) -> int:

@@ -9,7 +9,8 @@ from trunktune.models.calibration import Scaling, Threshold, log_odds
 MIN_CALIBRATION_RECORDS = 100
 MAX_CALIBRATION_RECORDS = 5000
 TARGET_ACCURACIES = (0.9, 0.95, 0.98, 0.99)
-THRESHOLDS_TRIED = [percent / 100 for percent in (0, *range(30, 95, 5), 93, 95, 97, 98, 99, 99.5)]
+# A threshold of 0 would pass an off-topic question, however accurate the model is on others.
+THRESHOLDS_TRIED = [percent / 100 for percent in (*range(30, 95, 5), 93, 95, 97, 98, 99, 99.5)]
 MIN_RECORDS_ABOVE_THRESHOLD = 30
 ERROR_BINS = 10
 

@@ -67,6 +67,18 @@ class Reply:
         """The answer without its tool calls."""
         return self.text_beside_calls if self.calls else self.text
 
+    def discounted(self, familiarity: float) -> Reply:
+        """Return the reply with each confidence multiplied by the prompt's familiarity."""
+        if self.confidence is None:
+            return self
+        return replace(
+            self,
+            confidence=familiarity * self.confidence,
+            field_confidence={
+                key: familiarity * confidence for key, confidence in self.field_confidence.items()
+            },
+        )
+
     def with_hermes_calls(self) -> Reply:
         """Read the calls in the text, for a contender that has no template to read them by."""
         if self.calls or HERMES_TAG not in self.text:

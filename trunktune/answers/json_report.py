@@ -33,7 +33,7 @@ class WithoutReview(Stored):
             return f"{opening} review every document: no threshold reached it on validation data."
         if self.right is None:
             return f"{opening} review every document: none has a confidence of {self.least:g}."
-        rule = f"a confidence of {self.least:g} or more" if self.least else "any confidence"
+        rule = f"a confidence of {self.least:g} or more"
         return (
             f"{opening} {self.handled:.0%} of the documents need no review ({rule}). "
             f"On the test items, {self.right:.1%} of those are right."

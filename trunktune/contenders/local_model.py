@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import zip_longest
 
+import numpy as np
 from transformers import PreTrainedModel
 
 from trunktune.answers import answer_type_for
@@ -20,6 +21,7 @@ from trunktune.models.stored import ModelSpec
 from trunktune.prompts.encoding import Encoder
 from trunktune.prompts.prompter import Prompter
 from trunktune.runtime.progress import AdvanceProgress, progress
+from trunktune.tree.decoding import Trace
 from trunktune.tree.generation import Decoding, Guide, context_length, generate
 from trunktune.tree.merge import Ids
 from trunktune.tree.static_decoder import exclusive_use_of
@@ -66,22 +68,38 @@ class LocalModel:
         self, questions: Sequence[Question], max_new_tokens: int, title: str = "the model"
     ) -> list[Reply]:
         """Answer each question greedily. `title` names the model in the progress bar."""
+        replies, states = self.uncalibrated_reply(questions, max_new_tokens, title)
+        calibration = self.spec.calibration
+        replies = [self.answer_type.with_confidence(reply, calibration) for reply in replies]
+        if self.spec.familiar and states:
+            factors = self.spec.familiar.familiarity(np.stack(list(states.values())))
+            for index, factor in zip(states, factors.tolist(), strict=True):
+                replies[index] = replies[index].discounted(factor)
+        return replies
+
+    def uncalibrated_reply(
+        self, questions: Sequence[Question], max_new_tokens: int, title: str
+    ) -> tuple[list[Reply], dict[int, np.ndarray]]:
+        """Return the replies without a confidence, and the model's state for each, by its index.
+
+        Only answers whose type has a confidence have a state.
+        """
         prompts = [self.prompter.prompt(self._shortened(question)) for question in questions]
         decoder = self.decoder
         started = time.perf_counter()
         guides = decoder.guides(len(prompts))
+        traces = [Trace() for _ in guides if self.answer_type.has_confidence]
         with progress(f"Answers of {title}", len(prompts)) as advance:
             answers = self.generate_ids(
-                prompts, decoder.token_limit(max_new_tokens), advance, guides
+                prompts, decoder.token_limit(max_new_tokens), advance, guides, traces
             )
         seconds_each = (time.perf_counter() - started) / max(len(prompts), 1)
         replies = []
         for question, prompt, ids, guide in zip_longest(questions, prompts, answers, guides):
             tools = question.conversation.tools
             reply = decoder.reply(prompt, ids, guide, tools) if ids else Reply("", "unanswerable")
-            reply = self.answer_type.with_confidence(reply, self.spec.calibration)
             replies.append(replace(reply, seconds=seconds_each, prompt_tokens=len(prompt)))
-        return replies
+        return replies, {index: trace.total for index, trace in enumerate(traces) if trace.steps}
 
     @explain_out_of_memory()
     def generate_ids(
@@ -90,9 +108,11 @@ class LocalModel:
         max_new_tokens: int,
         advance: AdvanceProgress | None = None,
         guides: Sequence[Guide] = (),
+        traces: Sequence[Trace] = (),
     ) -> list[list[int]]:
         """Return each prompt's greedy continuation. Without `guides` it is unconstrained."""
-        return generate(self.network, prompts, self.decoding(max_new_tokens), advance, guides)
+        decoding = self.decoding(max_new_tokens)
+        return generate(self.network, prompts, decoding, advance, guides, traces)
 
     def decoding(self, max_new_tokens: int) -> Decoding:
         """Return the settings for greedy decoding that fit into the free memory."""

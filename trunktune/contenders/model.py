@@ -157,7 +157,8 @@ class Model(LocalModel):
         enable_trees(other.network)
         return other
 
-    def _predict_records(self, records: Iterable[Any]) -> list[dict[str, Any]]:
+    def questions_of(self, records: Iterable[Any]) -> list[Question | None]:
+        """Return each record's question, or None for a record that is wholly empty."""
         patterns = PatternConfig(input=self.stored.manifest.patterns.input)
         mapped = self.stored.manifest.columns
         questions: list[Question | None] = []
@@ -172,7 +173,10 @@ class Model(LocalModel):
                 reader = Reader(None, columns, patterns, needs_answers=False)
                 part = SourcePart("records", "test", iter([(number, row)]))
                 questions += read_part_questions(part, reader)
-        results = self.predict_questions(questions)
+        return questions
+
+    def _predict_records(self, records: Iterable[Any]) -> list[dict[str, Any]]:
+        results = self.predict_questions(self.questions_of(records))
         for problem, count in Counter(problem for _, problem in results if problem).items():
             logger.warning(f"{count:,} records {problem}.")
         return [fields for fields, _ in results]

@@ -4,14 +4,16 @@ import logging
 
 import numpy as np
 
-from trunktune.answers.calibration_questions import calibration_questions
+from trunktune.answers.calibration_questions import calibration_questions, familiar_questions
 from trunktune.answers.confidence import MIN_CALIBRATION_RECORDS, advised_thresholds
 from trunktune.config import BaseModelConfig
 from trunktune.contenders.model import Model
 from trunktune.data.questions import Question
 from trunktune.models.calibration import Calibration
+from trunktune.models.novelty import FAMILIAR_FILE, FamiliarRegion
 from trunktune.models.stored import TunedModel
 from trunktune.prompts.tokens import Tokens
+from trunktune.tree.decoding import TRACED_STEPS
 
 logger = logging.getLogger(__name__)
 
@@ -30,20 +32,30 @@ def calibrate(stored: TunedModel, tokens: Tokens, hardware: BaseModelConfig) -> 
         changes: dict[str, object] = {"omissions": [*stored.manifest.omissions, note]}
     else:
         model = Model(stored.path, precision=hardware.precision, device=hardware.device)
-        changes = {"calibration": _fit(model, questions)}
+        changes = {"calibration": _fit(model, questions, familiar_questions(tokens))}
     return TunedModel.seal(stored.path, stored.manifest.model_copy(update=changes))
 
 
-def _fit(model: Model, questions: list[Question]) -> Calibration:
+def _fit(model: Model, questions: list[Question], training: list[Question]) -> Calibration | None:
+    """Return the calibration, and store the familiar region beside the model's weights."""
     answer_type = model.answer_type
-    replies = model.reply(questions, model.token_limit, "the tuned model on validation data")
-    answered = [index for index, reply in enumerate(replies) if reply.logprob is not None]
-    replies = [replies[index] for index in answered]
+    title = "the tuned model on validation data"
+    all_replies, states = model.uncalibrated_reply(questions, model.token_limit, title)
+    answered = [index for index in states if all_replies[index].logprob is not None]
+    title = "the tuned model on training data"
+    _, training_states = model.uncalibrated_reply(training, TRACED_STEPS, title)
+    if not answered or not training_states:
+        return None
+    replies = [all_replies[index] for index in answered]
     references = [questions[index].reference for index in answered]
     pairs = zip(replies, references, strict=True)
     is_right = np.array([answer_type.is_right(reply.text, wanted) for reply, wanted in pairs])
     logger.info(f"On {len(replies):,} validation records, its accuracy is {is_right.mean():.1%}.")
+
+    validation_states = np.stack([states[index] for index in answered])
+    familiar = FamiliarRegion.fit(np.stack(list(training_states.values())), validation_states)
+    familiar.store(model.stored.path / FAMILIAR_FILE)
     calibration = answer_type.fit_calibration(replies, references)
     confidence = [answer_type.with_confidence(reply, calibration).confidence for reply in replies]
-    thresholds = advised_thresholds(np.array(confidence), is_right)
-    return calibration.model_copy(update={"thresholds": thresholds})
+    thresholds = advised_thresholds(familiar.familiarity(validation_states) * confidence, is_right)
+    return calibration.model_copy(update={"thresholds": thresholds, "knows_novelty": True})

@@ -51,6 +51,8 @@ class Calibration(Scaling):
 
     rows: int
     thresholds: list[Threshold] = []
+    knows_novelty: bool = False
+    """Whether the model stores its familiar region. Release 9120280 stored none."""
     fields: dict[str, FieldCalibration] = {}
     """For JSON answers, each top-level key that the schema lists."""
     other_fields: FieldCalibration | None = None

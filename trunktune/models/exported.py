@@ -11,6 +11,7 @@ from trunktune.data.boilerplate import PromptBoilerplate
 from trunktune.data.leakage import PromptHashRule
 from trunktune.models.adapter_keys import Nesting
 from trunktune.models.fingerprint import Fingerprint
+from trunktune.models.novelty import FAMILIAR_FILE
 from trunktune.models.stored import TunedModel, is_adapter, weights_digest
 from trunktune.prompts.tokenizer import TokenizerManifest
 from trunktune.prompts.tokens import SEEN_PROMPTS_FILE
@@ -20,7 +21,7 @@ CheckResult = Literal["passed", "failed", "not run"]
 CARRIED_FILES = {
     SEEN_PROMPTS_FILE: SEEN_PROMPTS_FILE,
     # Servers take every `.safetensors` file in a folder for weights.
-    "familiar.safetensors": "familiar.tensors",
+    FAMILIAR_FILE: "familiar.tensors",
 }
 """The files beside a stored model's weights that an export carries, with their names there."""
 

@@ -12,6 +12,7 @@ from trunktune.errors import UserError
 from trunktune.models.adapter_kinds import adapter_settings
 from trunktune.models.calibration import Calibration
 from trunktune.models.fingerprint import Fingerprint, model_damage
+from trunktune.models.novelty import FAMILIAR_FILE, FamiliarRegion
 from trunktune.models.tensor_files import is_intact
 from trunktune.prompts.prompt_format import PromptFormat, StoredFormat
 from trunktune.prompts.tokenizer import ChatTokenizer
@@ -50,6 +51,7 @@ class ModelSpec:
     format: PromptFormat
     weights: Path | None = None
     calibration: Calibration | None = None
+    familiar: FamiliarRegion | None = None
 
 
 class StoredBase(Stored):
@@ -186,7 +188,10 @@ class TunedModel(Artifact[ModelManifest]):
     def spec(self, precision: Precision = "auto", device: Device = "auto") -> ModelSpec:
         """Return what to load for this model on the given hardware."""
         base = self.manifest.base_model.on(precision, device)
-        return ModelSpec(self.base(base), self.format, self.weights, self.manifest.calibration)
+        calibration = self.manifest.calibration
+        knows_novelty = calibration is not None and calibration.knows_novelty
+        familiar = FamiliarRegion.open(self.path / FAMILIAR_FILE) if knows_novelty else None
+        return ModelSpec(self.base(base), self.format, self.weights, calibration, familiar)
 
     def check_base(self, base_id: str | None = None) -> str | None:
         """Refuse a base that it was not trained on, or return a warning if that cannot be checked.

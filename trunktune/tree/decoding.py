@@ -1,7 +1,7 @@
 """Choose the next token of each answer in a batch, and notice when an answer has ended."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +12,9 @@ from torch import Tensor
 from trunktune.tree.merge import Ids
 
 MAX_BATCH_ROWS = 256
+# Stored models were calibrated on traces of this shape, so neither number may change.
+TRACED_TOKENS = 512
+TRACED_STEPS = 16
 
 
 @dataclass(frozen=True)
@@ -44,17 +47,32 @@ class Guide(Protocol):
 
 
 @dataclass
+class Trace:
+    """A summary of the model's hidden states over the first steps of one guided answer.
+
+    `total` adds up the logits of tokens that are spread evenly over the vocabulary. They are a
+    projection of the hidden state that every model and every way of decoding gives for nothing.
+    """
+
+    total: NDArray[np.float32] = field(default_factory=lambda: np.zeros(1, np.float32))
+    steps: int = 0
+
+
+@dataclass
 class Row:
     prompt: Ids
     max_new_tokens: int
     answer: list[int]
     guide: Guide | None
+    trace: Trace | None = None
 
 
 def extend_answers(
     rows: list[Row], logits: Tensor, decoding: Decoding, advance: Callable[[float], None]
 ) -> list[bool]:
     """Add a token to each row's answer, and return for each row whether it is finished."""
+    if traces := [row.trace for row in rows if row.trace]:
+        _extend_traces(traces, logits)
     if guides := [row.guide for row in rows if row.guide]:
         chosen = _choose_guided_tokens(logits, guides)
     else:
@@ -86,6 +104,17 @@ def choose_tokens(logits: Tensor, temperature: float) -> Tensor:
         # In 16 bits, `argmax` takes three times as long as `max`.
         return logits.max(-1, keepdim=True).indices
     return torch.multinomial((logits.float() / temperature).softmax(-1), 1)
+
+
+def _extend_traces(traces: Sequence[Trace], logits: Tensor) -> None:
+    if all(trace.steps == TRACED_STEPS for trace in traces):
+        return
+    stride = max(logits.shape[1] // TRACED_TOKENS, 1)
+    sample = logits[:, stride // 2 :: stride][:, :TRACED_TOKENS].float().nan_to_num(0, 0, 0)
+    for trace, values in zip(traces, sample.cpu().numpy(), strict=True):
+        if trace.steps < TRACED_STEPS:
+            trace.total = trace.total + values
+            trace.steps += 1
 
 
 def _choose_guided_tokens(logits: Tensor, guides: Sequence[Guide]) -> list[list[int]]:

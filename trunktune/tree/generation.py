@@ -8,7 +8,7 @@ from transformers import PreTrainedModel
 
 from trunktune.tree.attention import uses_tree_attention
 from trunktune.tree.cache_size import state_tokens
-from trunktune.tree.decoding import MAX_BATCH_ROWS, Decoding, Guide, Row, extend_answers
+from trunktune.tree.decoding import MAX_BATCH_ROWS, Decoding, Guide, Row, Trace, extend_answers
 from trunktune.tree.kv_cache import (
     SharedPrefixCache,
     read_next_tokens,
@@ -31,19 +31,21 @@ def generate(
     decoding: Decoding,
     advance: Callable[[float], None] | None = None,
     guides: Sequence[Guide] | None = None,
+    traces: Sequence[Trace] | None = None,
 ) -> list[list[int]]:
     """Return each prompt's new tokens, with the stop token if one came.
 
     A prompt that is empty, or that fills the model's context, gets no tokens. `advance` is called
     with the progress since its last call, counted in answers. With `guides`, one for each prompt,
-    decoding is greedy among the tokens that they allow.
+    decoding is greedy among the tokens that they allow, and any `traces` are filled.
     """
     context = context_length(model)
     rows = []
     answerable = []
     for index, prompt in enumerate(prompts):
         max_new_tokens = min(decoding.max_new_tokens, context - len(prompt))
-        rows.append(Row(prompt, max_new_tokens, [], guides[index] if guides else None))
+        guide = guides[index] if guides else None
+        rows.append(Row(prompt, max_new_tokens, [], guide, traces[index] if traces else None))
         if len(prompt) > 0 and max_new_tokens > 0:
             answerable.append(index)
     decode = _decode_together if uses_tree_attention(model) else decode_padded

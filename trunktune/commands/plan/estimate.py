@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from trunktune.answers.calibration_questions import affordable_count
+from trunktune.answers.calibration_questions import affordable_count, familiar_questions
 from trunktune.answers.confidence import MAX_CALIBRATION_RECORDS
 from trunktune.commands.plan.answer_timing import AnswerTimer
 from trunktune.commands.plan.training_timing import time_training
@@ -33,6 +33,7 @@ from trunktune.models.placement import dtype_for, weight_bytes
 from trunktune.models.stored import ModelSpec, TunedModel
 from trunktune.runtime.limits import free_memory
 from trunktune.training.training_checks import check_data_suits_settings
+from trunktune.tree.decoding import TRACED_STEPS
 
 SECONDS_PER_ZENML_STEP = 1.5
 """ZenML's overhead includes storing the step's artifacts."""
@@ -125,6 +126,10 @@ def _time_jobs(
         writing = timer.seconds_to_generate(lengths, prompts) if needs_answers else 0
         return loading + scoring + reading + writing
 
+    def familiar_seconds() -> float:
+        prompts = [base.prompter.prompt(question) for question in familiar_questions(data.tokens)]
+        return timer.seconds_to_generate(np.minimum(timer.tuned_lengths, TRACED_STEPS), prompts)
+
     untrained = with_instruction(LocalCompleter(base, "the base model"), data.format)
     instructed = untrained.inner_items(evaluator.items)
     tuned_seconds = job_seconds(timer.tuned_lengths, evaluator.items)
@@ -140,6 +145,7 @@ def _time_jobs(
                     count = affordable_count([item.first for item in items], base.answer_type)
                     if items:
                         stages["Calibrating"] = job_seconds(timer.tuned_lengths, items[:count])
+                        stages["Calibrating"] += familiar_seconds()
                 stages["The tuned model's answers"] = tuned_seconds
             case Role.CONSTANT:  # Its loss is the tuned model's, under shuffled questions.
                 stages["The tuned model's answers"] += scoring
