@@ -66,20 +66,24 @@ class JsonAnswers(AnswerType):
     has_confidence = True
     has_field_confidence = True
     calibration_characters = 200_000
+    constraint_in_card = "the JSON Schema in `schema.json`"
     request_in_card = (
         "Its `response_format` constrains llama-server and Ollama to the schema, which is restated "
         "in the terms that they follow. Other servers need `schema.json` in its place."
     )
     form: AnswerForm
 
+    def __init__(self, form: AnswerForm | None) -> None:
+        super().__init__(form)
+        self._sets = SchemaSets(self.schema)
+        if self._sets.exist:
+            self.constraint_in_card += (
+                " (most servers refuse its `uniqueItems`: remove that, and drop repeated items)"
+            )
+
     @property
     def schema(self) -> Schema:
         return self.form.json_schema or {}
-
-    @cached_property
-    def constraint_in_card(self) -> str:
-        caveat = " (most servers refuse its `uniqueItems`: remove that, and drop repeated items)"
-        return "the JSON Schema in `schema.json`" + (caveat if self._sets.exist else "")
 
     @classmethod
     def owns(cls, form: AnswerForm | None) -> bool:
@@ -243,10 +247,6 @@ class JsonAnswers(AnswerType):
         value = read_json(text)
         self._sets.sort(value)
         return value
-
-    @cached_property
-    def _sets(self) -> SchemaSets:
-        return SchemaSets(self.schema)
 
     @cached_property
     def _validator(self) -> SchemaValidator:

@@ -72,7 +72,7 @@ def _deciding_spans(text: bytes, start: int, schema: Schema) -> dict[str, tuple[
     closing = members[-1].value_end if members else start + 1
     listed, required = listed_keys(json.loads(text[start : closing + 1]), schema)
     last_required = max((n for n, each in enumerate(members) if each.key in required), default=-1)
-    spans = {}
+    spans: dict[str, tuple[int, int]] = {}
     unwritten = list(listed)
     previous_end = start + 1
     for index, member in enumerate(members):

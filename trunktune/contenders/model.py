@@ -85,9 +85,11 @@ class Model(LocalModel):
         # A run that has too few validation records says so among its omissions.
         is_explained = any("no confidence" in note for note in self.stored.manifest.omissions)
         if self.answer_type.has_field_confidence and not is_explained:
+            is_export = self.path != self.stored.path  # An export leaves the omissions out.
+            other_cause = "had too few validation records, or " if is_export else ""
             return [
-                "The confidence is left empty, because this model was stored by a release that "
-                "did not calibrate JSON answers. Train it again to get one."
+                f"The confidence is left empty, because this model {other_cause}was stored by a "
+                "release that did not calibrate JSON answers. Train it again to get one."
             ]
         return [
             "The confidence is left empty, because this model is not calibrated. That takes "
