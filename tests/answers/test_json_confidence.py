@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.special import expit, log_expit
 
@@ -66,6 +66,7 @@ _VALUES = st.recursive(
 
 
 @given(st.lists(_VALUES, min_size=2, max_size=8))
+@example([{"b": [1, 0], "a": 1}, {"a": 1.0, "b": [1, 0]}, {"a": True, "b": [1, 0]}, [1, 0], [0, 1]])
 def test_right_means_what_json_match_means(values):
     for answer in map(json.dumps, values):
         for reference in (json.dumps(value, sort_keys=True, indent=1) for value in values):
