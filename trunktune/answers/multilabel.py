@@ -69,8 +69,10 @@ class MultilabelAnswers(AnswerType):
     @classmethod
     def from_data(cls, prompts: Prompts, config: AnswersConfig) -> tuple[Self, list[str]]:
         separator = config.separator or DEFAULT_SEPARATOR
-        sets = {split: list(_label_sets(prompts, split, separator)) for split in SPLITS}
-        counts = {
+        sets: dict[str, list[list[str]]] = {
+            split: list(_label_sets(prompts, split, separator)) for split in SPLITS
+        }
+        counts: dict[str, Counter[str]] = {
             split: Counter(label for labels in sets[split] for label in labels) for split in SPLITS
         }
         split = split_to_learn_from(prompts)
