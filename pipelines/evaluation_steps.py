@@ -20,6 +20,7 @@ from trunktune.config import (
     EncodingConfig,
     EvaluationSettings,
     TemplateConfig,
+    without_price,
 )
 from trunktune.contenders.contender import DEPLOYED
 from trunktune.contenders.response_cache import hash_json
@@ -73,7 +74,9 @@ class EvaluationSteps:
             self.slices = find_slices(prompts, config.evaluation.slice_by, self._sampling)
         checks = [*self.cases.values(), *filter(None, [self.slices, after])]
         if config.evaluation.judge:
-            check_judge(config.evaluation.judge, self._training_stamp(), id="check_judge")
+            check_judge(
+                without_price(config.evaluation.judge), self._training_stamp(), id="check_judge"
+            )
             checks.append("check_judge")
         # Requests cost money, so the rivals wait for every check that is free.
         self.rivals = [self._rival(jobs, checks) for jobs in self.jobs.values() if jobs[0].rival]
@@ -131,7 +134,7 @@ class EvaluationSteps:
             judgements = judge_answers(
                 self.prompts,
                 **predictions,
-                judge=judge,
+                judge=without_price(judge),
                 template=self.config.rivals_template,
                 settings=self._sampling,
             )

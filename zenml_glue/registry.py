@@ -13,6 +13,7 @@ from zenml.models import ArtifactVersionResponse, ModelVersionResponse
 
 from trunktune.contenders.contender import BASE
 from trunktune.errors import UserError
+from trunktune.models.cascade import Cascade
 from trunktune.models.identity import folder_stamp
 from trunktune.models.stored import TunedModel
 from zenml_glue.private import depaginate, get_global_config_directory
@@ -98,6 +99,12 @@ def adapter_of(version: ModelVersionResponse) -> ArtifactVersionResponse:
             "not finish training. The command `versions` lists the others."
         )
     return adapter
+
+
+def cascade_of(version: ModelVersionResponse) -> Cascade | None:
+    """Return the version's threshold and fallback, if its run had a `serving.fallback`."""
+    cascade = version.get_artifact("cascade")
+    return cascade.load() if cascade else None
 
 
 def find_deployed_versions(

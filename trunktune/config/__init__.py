@@ -5,18 +5,22 @@ from typing import Annotated
 from pydantic import Field
 
 from trunktune.config.evaluation_sections import (
+    CascadeConfig,
     EndpointConfig,
     EvaluationConfig,
     EvaluationSettings,
     JudgeConfig,
+    Price,
     PromotionConfig,
     RewardConfig,
     RewardSettings,
     RivalConfig,
     ScoringConfig,
+    ServingConfig,
     SuiteConfig,
     SuiteRule,
     Turns,
+    without_price,
 )
 from trunktune.config.section import Section, SectionT
 from trunktune.config.training_sections import (
@@ -44,6 +48,7 @@ __all__ = [
     "SPLITS",
     "AnswersConfig",
     "BaseModelConfig",
+    "CascadeConfig",
     "Config",
     "DataConfig",
     "Device",
@@ -58,6 +63,7 @@ __all__ = [
     "ModelSource",
     "PatternConfig",
     "Precision",
+    "Price",
     "PromotionConfig",
     "PromptConfig",
     "RewardConfig",
@@ -67,6 +73,7 @@ __all__ = [
     "ScoringConfig",
     "Section",
     "SectionT",
+    "ServingConfig",
     "SourceConfig",
     "Split",
     "SuiteConfig",
@@ -74,6 +81,7 @@ __all__ = [
     "TemplateConfig",
     "TrainingConfig",
     "Turns",
+    "without_price",
 ]
 
 
@@ -89,6 +97,7 @@ class Config(Section):
     rewards: list[RewardConfig] = []
     evaluation: EvaluationConfig = EvaluationConfig()
     promotion: PromotionConfig | None = None
+    serving: ServingConfig = ServingConfig()
 
     @property
     def stage(self) -> str | None:

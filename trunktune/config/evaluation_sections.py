@@ -1,4 +1,4 @@
-"""The sections that say how a model is scored: `rewards`, `evaluation` and `promotion`."""
+"""The sections on a trained model: `rewards`, `evaluation`, `promotion` and `serving`."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from trunktune.config.section import PromptText, Section
+from trunktune.config.section import PromptText, Section, SectionT
 from trunktune.config.training_sections import Device, Precision, SourceConfig
 
 
@@ -26,7 +26,15 @@ def _check_name(name: str) -> str:
     return name
 
 
+def _check_variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z\d_]*|[A-Za-z_]\w{0,19}", name):
+        raise ValueError("write a variable's name, such as MY_API_KEY, and not the key itself.")
+    return name
+
+
 ShortName = Annotated[str, AfterValidator(_check_name)]
+VariableName = Annotated[str, AfterValidator(_check_variable_name)]
+Share = Annotated[float, Field(ge=0, le=1)]
 Turns = Literal["all", "last"]
 
 
@@ -55,16 +63,24 @@ class RewardSettings(Section):
     source_column: str | None
 
 
+class Price(Section):
+    """What a million tokens cost."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+
+
 class EndpointConfig(Section):
     url: str
     model: str = Field(min_length=1)
-    api_key_env: str | None = None
+    api_key_env: VariableName | None = None
     revision: str | None = None
     concurrency: Annotated[int, Field(ge=1, le=256)] = 4
     timeout: PositiveFloat = 120
     retries: NonNegativeInt = 3
     options: dict[str, Any] = {}
     served: bool = False
+    price: Price | None = None
 
     @field_validator("url")
     @classmethod
@@ -79,19 +95,20 @@ class EndpointConfig(Section):
             )
         return url.rstrip("/").removesuffix("/chat/completions")
 
-    @field_validator("api_key_env")
-    @classmethod
-    def _check_variable_name(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(r"[A-Z_][A-Z\d_]*|[A-Za-z_]\w{0,19}", name):
-            raise ValueError("write a variable's name, such as MY_API_KEY, and not the key itself.")
-        return name
-
     @field_validator("options")
     @classmethod
     def _check_options(cls, options: dict[str, Any]) -> dict[str, Any]:
         if reserved := sorted(options.keys() & {"messages", "model", "stream", "n"}):
             raise ValueError(f"trunktune sets '{reserved[0]}' itself. Remove it.")
         return options
+
+
+def without_price(section: SectionT) -> SectionT:
+    """Return a rival or a judge without its endpoint's price, which changes none of its answers."""
+    endpoint = getattr(section, "endpoint", None)
+    if endpoint is None:
+        return section
+    return section.model_copy(update={"endpoint": endpoint.model_copy(update={"price": None})})
 
 
 class RivalConfig(Section):
@@ -175,3 +192,19 @@ class PromotionConfig(Section):
     against: dict[str, float | None] = {}
     """Each rival's margin. A rival with None is only shown."""
     export_to: str | None = None
+
+
+class CascadeConfig(Section):
+    """The keys of `serving` that a run reads."""
+
+    fallback: str | None = None
+    max_loss: NonNegativeFloat = 0.01
+    min_confidence: Share | None = None
+
+
+class ServingConfig(CascadeConfig):
+    """Only the server reads these further keys, so no step gets them."""
+
+    log: Annotated[str, Field(min_length=1)] | None = None
+    sample: Share = 0.0
+    api_key_env: VariableName | None = None

@@ -62,6 +62,9 @@ class ChatClient:
             raise self._quota_error
         if self._consecutive_failures >= MAX_CONSECUTIVE_FAILURES:
             return self._last_failure
+        return self._send_with_room(body, token_limit)
+
+    def _send_with_room(self, body: Request, token_limit: int) -> Response:
         if self.is_verbatim or not body.keys().isdisjoint(TOKEN_LIMIT_KEYS):
             return self._send_adapting(body, token_limit_of(body, token_limit))
         reasoning_tokens = self._reasoning_tokens
@@ -151,15 +154,17 @@ class ChatClient:
             raise self.unusable_error("it does not accept the key") from None
         cause = self._cause(error)
         if error.is_out_of_quota:
-            self._quota_error = UserError(
-                f"For {self.title}, the account at {self.config.url} has no quota left: {cause}. "
-                "Add credit or wait for the quota, and repeat the command. The answers so far "
-                "are cached."
-            )
+            self._quota_error = UserError(self._quota_message(cause))
             raise self._quota_error from None
         if error.status in (403, 404) and not self.has_answered:
             raise self.unusable_error(cause) from None
         return Response(failure=cause) if error.is_rejection else self._temporary_failure(cause)
+
+    def _quota_message(self, cause: str) -> str:
+        return (
+            f"For {self.title}, the account at {self.config.url} has no quota left: {cause}. Add "
+            "credit or wait for the quota, and repeat the command. The answers so far are cached."
+        )
 
     def _temporary_failure(self, cause: str) -> Response:
         response = Response(failure=cause, may_come_later=True)
@@ -188,13 +193,17 @@ class ChatClient:
             )
         return key
 
+    @property
+    def _timeout(self) -> httpx2.Timeout:
+        return httpx2.Timeout(self.config.timeout)
+
     @cached_property
     def _client(self) -> openai.OpenAI:
         hooks = {"response": [_forbid_retry_without_quota]}
         return _KeyOnlyClient(
             base_url=self.config.url,
             api_key=self._api_key,
-            timeout=self.config.timeout,
+            timeout=self._timeout,
             max_retries=self.config.retries,
             http_client=openai.DefaultHttpxClient(event_hooks=hooks),
         )

@@ -28,10 +28,12 @@ MAX_INITIAL_FAILURES = 8
 class Endpoint:
     """Send the requests that `cache`, if there is one, cannot answer. Messages call it `title`."""
 
+    client_type = ChatClient
+
     def __init__(self, title: str, config: EndpointConfig, cache: ResponseCache | None) -> None:
         self.title = title
         self.config = config
-        self.client = ChatClient(title, config)
+        self.client = self.client_type(title, config)
         self._cache = cache
         self._truncation = TruncationCheck(self.client)
         self._is_announced = False
@@ -46,7 +48,7 @@ class Endpoint:
 
     def ask(self, requests: Sequence[Request], token_limit: int) -> list[Response]:
         """Return a response to each request. A token limit in the config's options wins."""
-        all_bodies = [{"temperature": 0} | request | self.config.options for request in requests]
+        all_bodies = [self._body(request) for request in requests]
         keys = [_cache_key(body) for body in all_bodies]
         bodies = dict(zip(keys, all_bodies, strict=True))
         responses = self._read_cache(bodies, token_limit)
@@ -64,6 +66,9 @@ class Endpoint:
             if self._cache:
                 self._cache.flush()
         return [responses[key] for key in keys]
+
+    def _body(self, request: Request) -> Request:
+        return {"temperature": 0} | request | self.config.options
 
     def _log_requests(self, count: int, prefix: str = "", cached: int = 0) -> None:
         requests_go = "request goes" if count == 1 else "requests go"

@@ -18,6 +18,7 @@ from trunktune.data.questions import Question
 from trunktune.data.reader import Reader
 from trunktune.data.record_questions import read_part_questions
 from trunktune.data.sources import SourcePart
+from trunktune.models.exported import carried_cascade
 from trunktune.models.loading import load_unmerged
 from trunktune.models.opening import open_model
 from trunktune.models.stored import ModelManifest
@@ -45,7 +46,7 @@ class Model(LocalModel):
 
     The folder decides the prompt format, the columns, the labels or schema, and the calibration.
     Only the hardware, and perhaps the token limit, are the caller's choice.
-    Only an export knows its `name` and `version`.
+    Only an export knows its `name` and `version`, and the `cascade` that the version has, if any.
     """
 
     token_limit: int
@@ -63,6 +64,7 @@ class Model(LocalModel):
         self.path = (export or self.stored).path
         self.name = export.manifest.model if export else None
         self.version = export.manifest.version if export else None
+        self.cascade = carried_cascade(export) if export else None
         self.base_warning = self.stored.check_base()
         if self.base_warning:
             logger.warning(self.base_warning)

@@ -10,7 +10,7 @@ from trunktune.answers.decoding import Reply
 from trunktune.answers.text import FREE_TEXT
 from trunktune.config import PatternConfig
 from trunktune.contenders.bare_replies import ask_once_more, bare_form_of
-from trunktune.contenders.completer import Completer
+from trunktune.contenders.completer import Completer, reference_text
 from trunktune.contenders.endpoint import Endpoint
 from trunktune.contenders.response import Request, Response, describe_failures
 from trunktune.data.cells import as_text
@@ -49,18 +49,19 @@ class RemoteCompleter(Completer):
 
     def complete(self, items: Sequence[Item], max_new_tokens: int | None) -> list[Reply]:
         references = [[self.reference(question) for question in item.answered] for item in items]
-        # The endpoint's tokenizer is unknown, but no token is shorter than a byte.
-        longest = max((len(text.encode()) for texts in references for text in texts), default=0)
-        limit = max(max_new_tokens or 0, longest + 8, MIN_TOKEN_LIMIT)
+        limit = remote_token_limit(items, max_new_tokens)
         requests = [self.request(item.first) for item in items]
         responses = self.endpoint.ask(requests, limit)
         if form := self._bare_form:
             answers = [form.answer_in(response) for response in responses]
             responses = ask_once_more(self.endpoint, form, requests, responses, answers, limit)
+        self._report_failures(responses)
+        return [_as_reply(*pair) for pair in zip(responses, references, strict=True)]
+
+    def _report_failures(self, responses: Sequence[Response]) -> None:
         if failures := describe_failures(self.title, responses):
             self.unsupported_reason = failures
             logger.warning(failures)
-        return [_as_reply(*pair) for pair in zip(responses, references, strict=True)]
 
 
 class ServedCompleter(RemoteCompleter):
@@ -100,6 +101,13 @@ class ServedCompleter(RemoteCompleter):
             if replies[index].prompt_tokens == length + prefix_length:
                 replies[index] = replace(replies[index], prompt_tokens=length)
         return replies
+
+
+def remote_token_limit(items: Sequence[Item], max_new_tokens: int | None) -> int:
+    """The endpoint's tokenizer is unknown, but no token is shorter than a byte."""
+    references = (reference_text(question) for item in items for question in item.answered)
+    longest = max((len(text.encode()) for text in references), default=0)
+    return max(max_new_tokens or 0, longest + 8, MIN_TOKEN_LIMIT)
 
 
 def served_settings(answer_type: AnswerType, answer_prefix: str = "") -> Request:

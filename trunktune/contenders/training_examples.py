@@ -49,7 +49,48 @@ def text_to_compare(question: Question, with_system: bool) -> str:
     return question.reference if question.is_raw_text else history_text(question, with_system)
 
 
-class TrainingExamples:
+class ExampleSearch:
+    """Finds the examples that are most similar to a question."""
+
+    def __init__(self, training: list[Question], with_system: bool) -> None:
+        self.training = training
+        self._with_system = with_system
+
+    @property
+    def training_features(self) -> Any:
+        _, features = self._vectorizer_and_features
+        return features
+
+    def features(self, questions: Sequence[Question]) -> Any:
+        """Return a sparse matrix with each question's TF-IDF vector, scaled to unit length."""
+        vectorizer, _ = self._vectorizer_and_features
+        return normalize(vectorizer.transform(self._texts(questions)))
+
+    def nearest(self, questions: Sequence[Question], count: int) -> list[list[Question]]:
+        """Return, for each question, `count` training examples with the most similar first."""
+        neighbours = []
+        for start in range(0, len(questions), SEARCH_BATCH_SIZE):
+            features = self.features(questions[start : start + SEARCH_BATCH_SIZE])
+            for similarities in (features @ self._transposed_features).toarray():
+                indices = np.argsort(-similarities, kind="stable")[:count]
+                neighbours.append([self.training[index] for index in indices])
+        return neighbours
+
+    @cached_property
+    def _transposed_features(self) -> Any:
+        return self.training_features.T.tocsr()
+
+    @cached_property
+    def _vectorizer_and_features(self) -> tuple[Any, Any]:
+        vectorizer = text_vectorizer()
+        features = vectorizer.fit_transform(self._texts(self.training))
+        return vectorizer, normalize(features)
+
+    def _texts(self, questions: Sequence[Question]) -> list[str]:
+        return [history_text(question, self._with_system) for question in questions]
+
+
+class TrainingExamples(ExampleSearch):
     """The answered questions of `history`, except the test prompts of `evaluated`."""
 
     def __init__(self, history: Prompts, evaluated: Prompts, turns: Turns = "last") -> None:
@@ -83,36 +124,6 @@ class TrainingExamples:
         sample = heapq.nsmallest(MAX_EXAMPLES, numbered, key=lambda _: generator.random())
         return [question for _, question in sorted(sample)]
 
-    @property
-    def training_features(self) -> Any:
-        _, features = self._vectorizer_and_features
-        return features
-
-    def features(self, questions: Sequence[Question]) -> Any:
-        """Return a sparse matrix with each question's TF-IDF vector, scaled to unit length."""
-        vectorizer, _ = self._vectorizer_and_features
-        return normalize(vectorizer.transform(self._texts(questions)))
-
-    def nearest(self, questions: Sequence[Question], count: int) -> list[list[Question]]:
-        """Return, for each question, `count` training examples with the most similar first."""
-        neighbours = []
-        for start in range(0, len(questions), SEARCH_BATCH_SIZE):
-            features = self.features(questions[start : start + SEARCH_BATCH_SIZE])
-            for similarities in (features @ self._transposed_features).toarray():
-                indices = np.argsort(-similarities, kind="stable")[:count]
-                neighbours.append([self.training[index] for index in indices])
-        return neighbours
-
-    @cached_property
-    def _transposed_features(self) -> Any:
-        return self.training_features.T.tocsr()
-
-    @cached_property
-    def _vectorizer_and_features(self) -> tuple[Any, Any]:
-        vectorizer = text_vectorizer()
-        features = vectorizer.fit_transform(self._texts(self.training))
-        return vectorizer, normalize(features)
-
     def _usable_questions(self, split: str) -> Iterator[Question]:
         for conversation in self.history.task_conversations(split):
             hashes = conversation.prompt_hashes(self._identity)
@@ -122,6 +133,3 @@ class TrainingExamples:
                 is_tested = hashes[question.index] in self._test_hashes
                 if has_answer and not is_tested and not question.is_blank(self._with_system):
                     yield question
-
-    def _texts(self, questions: Sequence[Question]) -> list[str]:
-        return [history_text(question, self._with_system) for question in questions]

@@ -36,7 +36,7 @@ _METRIC_KEYS = {
 }
 _MODEL_KEYS = {"base_model.id", "rewards.model", "training.start_from"}
 _SOURCE_KEYS = {"data.source", "data.mix.source", "evaluation.suites.*.source"}
-_PATH_KEYS = {*_MODEL_KEYS, *_SOURCE_KEYS, "prompt.template", "promotion.export_to"}
+_PATH_KEYS = {*_MODEL_KEYS, *_SOURCE_KEYS, "prompt.template", "promotion.export_to", "serving.log"}
 # Setting one of these on the command line removes the other.
 _ALTERNATIVE_KEYS = {"training.epochs": "max_steps", "training.max_steps": "epochs"}
 _SECRET_IN_URL = re.compile(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from trunktune.config import Config, RivalConfig, Section, SuiteRule
+from trunktune.config import Config, RivalConfig, Section, SuiteRule, without_price
 from trunktune.contenders.contender import BASE, CANDIDATE, CONSTANT, Contender, Role
 from trunktune.contenders.rivals import Rival, rival_for
 from trunktune.flow.derived import suites_of
@@ -44,7 +44,7 @@ def list_jobs(config: Config, deployed: Iterable[Contender] = ()) -> list[Job]:
         Job(
             step=f"rival_{name}",
             contender=Contender(name=name, role=Role.RIVAL),
-            rival_config=rival,
+            rival_config=without_price(rival),
         )
         for name, rival in config.evaluation.rivals.items()
     ]

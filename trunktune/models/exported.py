@@ -4,17 +4,19 @@ import shutil
 from pathlib import Path
 from typing import Any, Literal
 
-from trunktune.artifacts import Artifact, Stored
+from trunktune.artifacts import MANIFEST, Artifact, Stored
 from trunktune.config import Precision
 from trunktune.config.section import VERBATIM
 from trunktune.data.boilerplate import PromptBoilerplate
 from trunktune.data.leakage import PromptHashRule
 from trunktune.models.adapter_keys import Nesting
+from trunktune.models.cascade import EXAMPLES_FILE, Cascade
 from trunktune.models.fingerprint import Fingerprint
 from trunktune.models.novelty import FAMILIAR_FILE
 from trunktune.models.stored import TunedModel, is_adapter, weights_digest
 from trunktune.prompts.tokenizer import TokenizerManifest
 from trunktune.prompts.tokens import SEEN_PROMPTS_FILE
+from trunktune.runtime.local_files import scratch_folder
 
 CheckResult = Literal["passed", "failed", "not run"]
 
@@ -24,6 +26,9 @@ CARRIED_FILES = {
     FAMILIAR_FILE: "familiar.tensors",
 }
 """The files beside a stored model's weights that an export carries, with their names there."""
+
+CASCADE_FILES = {MANIFEST: "cascade.json", EXAMPLES_FILE: "cascade_examples.jsonl"}
+"""Likewise for the files of a version's `Cascade`."""
 
 _PRIVATE_FIELDS = {
     *("training", "history", "ancestors", "start_digest", "records", "omissions"),
@@ -94,6 +99,23 @@ def restore_carried_files(export: Export, stored_folder: Path) -> None:
     for name, exported_name in CARRIED_FILES.items():
         if exported_name in (export.manifest.files or ()):
             shutil.copyfile(export.path / exported_name, stored_folder / name)
+
+
+def cascade_files(cascade: Cascade) -> dict[str, Path]:
+    """Return the cascade's files by their names in an export."""
+    paths = {exported: cascade.path / name for name, exported in CASCADE_FILES.items()}
+    return {exported: path for exported, path in paths.items() if path.is_file()}
+
+
+def carried_cascade(export: Export) -> Cascade | None:
+    files = export.manifest.files or ()
+    if CASCADE_FILES[MANIFEST] not in files:
+        return None
+    folder = scratch_folder()
+    for name, exported_name in CASCADE_FILES.items():
+        if exported_name in files:
+            shutil.copyfile(export.path / exported_name, folder / name)
+    return Cascade(folder)
 
 
 def describe(model: TunedModel, folder: Path, token_limit: int) -> ModelDescription:
