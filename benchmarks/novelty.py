@@ -34,10 +34,10 @@ def off_topic_questions(model):
 
 def both_confidences(model, questions):
     """Return the replies, their confidence without the evidence of novelty, and with it."""
-    replies, states = model.uncalibrated_reply(questions, model.token_limit, "the model")
-    replies = [model.answer_type.with_confidence(each, model.spec.calibration) for each in replies]
-    plain = np.array([reply.confidence for reply in replies])
-    return replies, plain, plain * model.spec.familiar.familiarity(np.stack(list(states.values())))
+    replies, traces = model.uncalibrated_reply(questions, model.token_limit, "the model")
+    without = [model.calibrated(reply, Trace()).confidence for reply in replies]
+    with_novelty = [reply.confidence for reply in map(model.calibrated, replies, traces)]
+    return replies, np.array(without), np.array(with_novelty)
 
 
 def added_cost(model, questions):
@@ -48,8 +48,8 @@ def added_cost(model, questions):
     def seconds(traces):
         started = time.process_time()
         model.generate_ids(prompts, limit, None, model.decoder.guides(len(prompts)), traces)
-        if traces:
-            model.spec.familiar.familiarity(np.stack([trace.total for trace in traces]))
+        for trace in traces:
+            model.spec.familiar.familiarity(trace.total[None])
         return time.process_time() - started
 
     rounds = [(seconds([]), seconds([Trace() for _ in prompts])) for _ in range(TIMED_ROUNDS)]

@@ -27,7 +27,7 @@ def changed(stored, **fields):
 def write_answers_of(length, monkeypatch):
     """Make every model write this many tokens and stop, if its limit allows."""
 
-    def generate(network, prompts, decoding, advance, guides):
+    def generate(network, prompts, decoding, *others):
         answer = [50] * (length - 1) + list(decoding.stop_ids)[:1]
         return [answer[: decoding.max_new_tokens] for _ in prompts]
 

@@ -5,9 +5,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import zip_longest
+from itertools import starmap, zip_longest
 
-import numpy as np
 from transformers import PreTrainedModel
 
 from trunktune.answers import answer_type_for
@@ -21,7 +20,7 @@ from trunktune.models.stored import ModelSpec
 from trunktune.prompts.encoding import Encoder
 from trunktune.prompts.prompter import Prompter
 from trunktune.runtime.progress import AdvanceProgress, progress
-from trunktune.tree.decoding import Trace
+from trunktune.tree.decoding import Trace, Watcher
 from trunktune.tree.generation import Decoding, Guide, context_length, generate
 from trunktune.tree.merge import Ids
 from trunktune.tree.static_decoder import exclusive_use_of
@@ -68,38 +67,42 @@ class LocalModel:
         self, questions: Sequence[Question], max_new_tokens: int, title: str = "the model"
     ) -> list[Reply]:
         """Answer each question greedily. `title` names the model in the progress bar."""
-        replies, states = self.uncalibrated_reply(questions, max_new_tokens, title)
-        calibration = self.spec.calibration
-        replies = [self.answer_type.with_confidence(reply, calibration) for reply in replies]
-        if self.spec.familiar and states:
-            factors = self.spec.familiar.familiarity(np.stack(list(states.values())))
-            for index, factor in zip(states, factors.tolist(), strict=True):
-                replies[index] = replies[index].discounted(factor)
-        return replies
+        replies, traces = self.uncalibrated_reply(questions, max_new_tokens, title)
+        return list(map(self.calibrated, replies, traces))
 
     def uncalibrated_reply(
         self, questions: Sequence[Question], max_new_tokens: int, title: str
-    ) -> tuple[list[Reply], dict[int, np.ndarray]]:
-        """Return the replies without a confidence, and the model's state for each, by its index.
-
-        Only answers whose type has a confidence have a state.
-        """
-        prompts = [self.prompter.prompt(self._shortened(question)) for question in questions]
-        decoder = self.decoder
+    ) -> tuple[list[Reply], list[Trace]]:
+        """Return the replies without a confidence, and their traces, which are empty for text."""
+        prompts = list(map(self.prompt_for, questions))
+        limit = self.decoder.token_limit(max_new_tokens)
         started = time.perf_counter()
-        guides = decoder.guides(len(prompts))
-        traces = [Trace() for _ in guides if self.answer_type.has_confidence]
+        guides = self.decoder.guides(len(prompts))
+        traces = [Trace() for _ in prompts]
+        to_fill = traces if self.answer_type.has_confidence else ()
         with progress(f"Answers of {title}", len(prompts)) as advance:
-            answers = self.generate_ids(
-                prompts, decoder.token_limit(max_new_tokens), advance, guides, traces
-            )
+            answers = self.generate_ids(prompts, limit, advance, guides, to_fill)
         seconds_each = (time.perf_counter() - started) / max(len(prompts), 1)
-        replies = []
-        for question, prompt, ids, guide in zip_longest(questions, prompts, answers, guides):
-            tools = question.conversation.tools
-            reply = decoder.reply(prompt, ids, guide, tools) if ids else Reply("", "unanswerable")
-            replies.append(replace(reply, seconds=seconds_each, prompt_tokens=len(prompt)))
-        return replies, {index: trace.total for index, trace in enumerate(traces) if trace.steps}
+        replies = starmap(self.read_reply, zip_longest(questions, prompts, answers, guides))
+        return [replace(reply, seconds=seconds_each) for reply in replies], traces
+
+    def prompt_for(self, question: Question) -> Ids:
+        return self.prompter.prompt(self._shortened(question))
+
+    def read_reply(
+        self, question: Question, prompt: Ids, ids: list[int], guide: Guide | None
+    ) -> Reply:
+        """Return the reply that the generated `ids` stand for, without a confidence."""
+        tools = question.conversation.tools
+        reply = self.decoder.reply(prompt, ids, guide, tools) if ids else Reply("", "unanswerable")
+        return replace(reply, prompt_tokens=len(prompt))
+
+    def calibrated(self, reply: Reply, trace: Trace) -> Reply:
+        """Return the reply with its confidence, which is lowered if the prompt is unfamiliar."""
+        reply = self.answer_type.with_confidence(reply, self.spec.calibration)
+        if self.spec.familiar and trace.steps:
+            return reply.discounted(self.spec.familiar.familiarity(trace.total[None]).item())
+        return reply
 
     @explain_out_of_memory()
     def generate_ids(
@@ -109,10 +112,11 @@ class LocalModel:
         advance: AdvanceProgress | None = None,
         guides: Sequence[Guide] = (),
         traces: Sequence[Trace] = (),
+        watchers: Sequence[Watcher] = (),
     ) -> list[list[int]]:
         """Return each prompt's greedy continuation. Without `guides` it is unconstrained."""
         decoding = self.decoding(max_new_tokens)
-        return generate(self.network, prompts, decoding, advance, guides, traces)
+        return generate(self.network, prompts, decoding, advance, guides, traces, watchers)
 
     def decoding(self, max_new_tokens: int) -> Decoding:
         """Return the settings for greedy decoding that fit into the free memory."""

@@ -40,10 +40,11 @@ def _fit(model: Model, questions: list[Question], training: list[Question]) -> C
     """Return the calibration, and store the familiar region beside the model's weights."""
     answer_type = model.answer_type
     title = "the tuned model on validation data"
-    all_replies, states = model.uncalibrated_reply(questions, model.token_limit, title)
-    answered = [index for index in states if all_replies[index].logprob is not None]
+    all_replies, traces = model.uncalibrated_reply(questions, model.token_limit, title)
+    answered = [index for index, reply in enumerate(all_replies) if reply.logprob is not None]
     title = "the tuned model on training data"
-    _, training_states = model.uncalibrated_reply(training, TRACED_STEPS, title)
+    _, training_traces = model.uncalibrated_reply(training, TRACED_STEPS, title)
+    training_states = [trace.total for trace in training_traces if trace.steps]
     if not answered or not training_states:
         return None
     replies = [all_replies[index] for index in answered]
@@ -52,8 +53,8 @@ def _fit(model: Model, questions: list[Question], training: list[Question]) -> C
     is_right = np.array([answer_type.is_right(reply.text, wanted) for reply, wanted in pairs])
     logger.info(f"On {len(replies):,} validation records, its accuracy is {is_right.mean():.1%}.")
 
-    validation_states = np.stack([states[index] for index in answered])
-    familiar = FamiliarRegion.fit(np.stack(list(training_states.values())), validation_states)
+    validation_states = np.stack([traces[index].total for index in answered])
+    familiar = FamiliarRegion.fit(np.stack(training_states), validation_states)
     familiar.store(model.stored.path / FAMILIAR_FILE)
     calibration = answer_type.fit_calibration(replies, references)
     confidence = [answer_type.with_confidence(reply, calibration).confidence for reply in replies]

@@ -88,5 +88,7 @@ def _directions(states: np.ndarray) -> np.ndarray:
 
 
 def _distances(states: np.ndarray, mean: np.ndarray, whitening: np.ndarray) -> np.ndarray:
-    whitened = (_directions(states) - mean).astype(np.float32) @ whitening
+    offsets = (_directions(states) - mean).astype(np.float32)
+    # `@` would wake NumPy's own threads, which then take the cores from torch's for a while.
+    whitened = np.einsum("rs,sw->rw", offsets, whitening)
     return np.asarray(np.square(whitened).sum(axis=1))

@@ -58,6 +58,10 @@ class Trace:
     steps: int = 0
 
 
+Watcher = Callable[[list[int], bool], bool]
+"""Gets each step's tokens of one answer, and whether they end it. Returns whether to stop it."""
+
+
 @dataclass
 class Row:
     prompt: Ids
@@ -65,6 +69,7 @@ class Row:
     answer: list[int]
     guide: Guide | None
     trace: Trace | None = None
+    watcher: Watcher | None = None
 
 
 def extend_answers(
@@ -90,6 +95,8 @@ def append_tokens(
     for row, tokens in zip(rows, chosen, strict=True):
         row.answer += tokens
         has_ended = row.answer[-1] in decoding.stop_ids or len(row.answer) >= row.max_new_tokens
+        if row.watcher:
+            has_ended |= row.watcher(tokens, has_ended)
         finished.append(has_ended)
         # A row that ends early also counts the steps that it no longer needs.
         steps = row.max_new_tokens - steps_done if has_ended else 1

@@ -8,7 +8,15 @@ from transformers import PreTrainedModel
 
 from trunktune.tree.attention import uses_tree_attention
 from trunktune.tree.cache_size import state_tokens
-from trunktune.tree.decoding import MAX_BATCH_ROWS, Decoding, Guide, Row, Trace, extend_answers
+from trunktune.tree.decoding import (
+    MAX_BATCH_ROWS,
+    Decoding,
+    Guide,
+    Row,
+    Trace,
+    Watcher,
+    extend_answers,
+)
 from trunktune.tree.kv_cache import (
     SharedPrefixCache,
     read_next_tokens,
@@ -32,6 +40,7 @@ def generate(
     advance: Callable[[float], None] | None = None,
     guides: Sequence[Guide] | None = None,
     traces: Sequence[Trace] | None = None,
+    watchers: Sequence[Watcher] | None = None,
 ) -> list[list[int]]:
     """Return each prompt's new tokens, with the stop token if one came.
 
@@ -45,7 +54,9 @@ def generate(
     for index, prompt in enumerate(prompts):
         max_new_tokens = min(decoding.max_new_tokens, context - len(prompt))
         guide = guides[index] if guides else None
-        rows.append(Row(prompt, max_new_tokens, [], guide, traces[index] if traces else None))
+        trace = traces[index] if traces else None
+        watcher = watchers[index] if watchers else None
+        rows.append(Row(prompt, max_new_tokens, [], guide, trace, watcher))
         if len(prompt) > 0 and max_new_tokens > 0:
             answerable.append(index)
     decode = _decode_together if uses_tree_attention(model) else decode_padded

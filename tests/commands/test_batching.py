@@ -1,0 +1,156 @@
+"""Batched answers equal those of `Model.reply`, whenever their requests come and go."""
+
+import asyncio
+import threading
+
+import pytest
+import torch
+
+from parcels import Depot, parcel_rows
+from trunktune.commands.serve import batching, following
+from trunktune.commands.serve.batching import Batcher, QueueFullError
+from trunktune.commands.serve.deployment import Deployment
+from trunktune.commands.serve.following import StageFollower
+from trunktune.contenders.model import Model
+
+
+@pytest.fixture
+def batcher():
+    batcher = Batcher()
+    yield batcher
+    batcher.close()
+
+
+@pytest.fixture
+def rambler(base_model, tmp_path):
+    """Return a model whose answers are long, and depend on every token before them."""
+    model = Model(Depot(base_model, tmp_path).model().path, max_new_tokens=60)
+    torch.manual_seed(0)
+    for weight in model.network.parameters():
+        torch.nn.init.normal_(weight, std=0.5 if weight.ndim > 1 else 1)
+    return model
+
+
+def record_batches(model, monkeypatch, gate=None):
+    """Return a list that gets each batch's answers. A batch first waits for the `gate`."""
+    batches = []
+    generate_ids = model.generate_ids
+
+    def recorded(*arguments):
+        if gate:
+            gate.wait(60)
+        batches.append(generate_ids(*arguments))
+        return batches[-1]
+
+    monkeypatch.setattr(model, "generate_ids", recorded)
+    return batches
+
+
+def test_concurrent_questions_share_batches_and_get_their_evaluated_replies(
+    base_model, tmp_path, batcher, monkeypatch
+):
+    depot = Depot(base_model, tmp_path)
+    data = depot.data(validation=parcel_rows(range(300, 400)), answers={"type": "label"})
+    model = Model(depot.train(data).path)
+    texts = [row["q"] for row in parcel_rows(range(500, 530), 4)]
+    questions = model.questions_of([*texts, "word " * 50_000])
+    expected = model.reply(questions, model.token_limit)
+    batches = record_batches(model, monkeypatch)
+
+    async def ask_all():
+        return await asyncio.gather(*(batcher.ask(model, [each]) for each in questions))
+
+    found = [reply for (reply,) in asyncio.run(ask_all())]
+    assert [(reply.text, reply.ending) for reply in found] == [(e.text, e.ending) for e in expected]
+    assert [reply.confidence for reply in found] == pytest.approx(
+        [reply.confidence for reply in expected], abs=1e-3
+    )
+    assert found[-1].ending == "unanswerable" and len(batches) < 10
+
+
+def test_a_long_answer_streams_and_lets_a_newcomer_join(rambler, batcher, monkeypatch):
+    monkeypatch.setattr(batching, "MIN_SECONDS_BEFORE_RESTART", 0)
+    monkeypatch.setattr(batching, "WRITING_PER_READING", 0)
+    first, second = rambler.questions_of(["parcel 1 is heavy", "another one"])
+    expected = rambler.reply([first], 60)[0], rambler.reply([second], 2)[0]
+    batches = record_batches(rambler, monkeypatch)
+    pieces = []
+
+    async def ask_both():
+        has_begun = asyncio.Event()
+
+        def on_text(piece):
+            pieces.append(piece)
+            has_begun.set()
+
+        long = asyncio.create_task(batcher.ask(rambler, [first], None, on_text))
+        await has_begun.wait()
+        (short_reply,) = await batcher.ask(rambler, [second], 2)
+        return (await long)[0], short_reply
+
+    for found, wanted in zip(asyncio.run(ask_both()), expected, strict=True):
+        assert (found.text, found.tokens) == (wanted.text, wanted.tokens)
+    batcher.close()
+    assert [len(answers) for answers in batches] == [1, 2]
+    assert len(pieces) > 1 and expected[0].content.startswith("".join(pieces))
+
+
+def test_a_cancelled_request_frees_its_place_and_stops_its_row(rambler, batcher, monkeypatch):
+    monkeypatch.setattr(batching, "MAX_WAITING", 2)
+    gate = threading.Event()
+    batches = record_batches(rambler, monkeypatch, gate)
+    questions = rambler.questions_of(["one", "two"])
+
+    async def ask_and_leave():
+        running = asyncio.create_task(batcher.ask(rambler, questions[:1]))
+        await asyncio.sleep(0)
+        while batcher.waiting:
+            await asyncio.sleep(0.001)
+        waiting = asyncio.create_task(batcher.ask(rambler, questions))
+        await asyncio.sleep(0)
+        with pytest.raises(QueueFullError):
+            await batcher.ask(rambler, questions[:1])
+        for task in (running, waiting):
+            task.cancel()
+        await asyncio.wait([running, waiting])
+        assert batcher.waiting == 0
+
+    asyncio.run(ask_and_leave())
+    gate.set()
+    batcher.close()
+    assert [list(map(len, answers)) for answers in batches] == [[1]]
+
+
+def test_a_failed_batch_leaves_the_next_one_working(rambler, batcher, monkeypatch):
+    questions = rambler.questions_of(["one"])
+    with monkeypatch.context() as broken, pytest.raises(ZeroDivisionError):
+        broken.setattr(rambler, "generate_ids", lambda *_: 1 / 0)
+        asyncio.run(batcher.ask(rambler, questions))
+    assert asyncio.run(batcher.ask(rambler, questions, 3))[0].tokens == 3
+
+
+def test_a_stage_is_followed_only_to_a_version_that_loads_and_is_still_there(monkeypatch, caplog):
+    def deployment(version):
+        if version == "broken":
+            raise OSError("no weights")
+        return Deployment(None, "parcels", version, None, None)
+
+    def served_after(*found):
+        answers = iter(found)
+        follower = StageFollower(deployment("1"), lambda: next(answers), deployment)
+        follower.look()
+        return follower.deployment.version
+
+    assert served_after("2", "2") == "2"
+    assert served_after(None) == served_after("2", "1") == served_after("broken") == "1"
+    assert served_after() == "1"
+    assert "no weights" in caplog.text and "cannot be reached" in caplog.text
+
+    follower = StageFollower(deployment("1"), lambda: "2", lambda version: 1 / 0)
+    follower.look()
+    follower._load = deployment
+    follower.look()
+    assert follower.deployment.version == "1"
+    monkeypatch.setattr(following, "SECONDS_BEFORE_RETRY", 0)
+    follower.look()
+    assert follower.deployment.version == "2"
