@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 
 import pytest
 import torch
@@ -32,12 +33,13 @@ def rambler(base_model, tmp_path):
 
 
 def record_batches(model, monkeypatch, gate=None):
-    """Return a list that gets each batch's answers. A batch first waits for the `gate`."""
+    """Return a list that gets each batch's answers. A batch first meets the `gate` twice."""
     batches = []
     generate_ids = model.generate_ids
 
     def recorded(*arguments):
         if gate:
+            gate.wait(60)
             gate.wait(60)
         batches.append(generate_ids(*arguments))
         return batches[-1]
@@ -75,6 +77,14 @@ def test_a_long_answer_streams_and_lets_a_newcomer_join(rambler, batcher, monkey
     expected = rambler.reply([first], 60)[0], rambler.reply([second], 2)[0]
     batches = record_batches(rambler, monkeypatch)
     pieces = []
+    stream = batching._Job.stream
+
+    def stream_and_wait_for_the_newcomer(job):
+        stream(job)
+        while job.streamed and not batches and not batcher.waiting:
+            time.sleep(0.001)
+
+    monkeypatch.setattr(batching._Job, "stream", stream_and_wait_for_the_newcomer)
 
     async def ask_both():
         has_begun = asyncio.Event()
@@ -97,15 +107,14 @@ def test_a_long_answer_streams_and_lets_a_newcomer_join(rambler, batcher, monkey
 
 def test_a_cancelled_request_frees_its_place_and_stops_its_row(rambler, batcher, monkeypatch):
     monkeypatch.setattr(batching, "MAX_WAITING", 2)
-    gate = threading.Event()
+    gate = threading.Barrier(2)
     batches = record_batches(rambler, monkeypatch, gate)
     questions = rambler.questions_of(["one", "two"])
 
     async def ask_and_leave():
         running = asyncio.create_task(batcher.ask(rambler, questions[:1]))
         await asyncio.sleep(0)
-        while batcher.waiting:
-            await asyncio.sleep(0.001)
+        gate.wait(60)
         waiting = asyncio.create_task(batcher.ask(rambler, questions))
         await asyncio.sleep(0)
         with pytest.raises(QueueFullError):
@@ -116,7 +125,7 @@ def test_a_cancelled_request_frees_its_place_and_stops_its_row(rambler, batcher,
         assert batcher.waiting == 0
 
     asyncio.run(ask_and_leave())
-    gate.set()
+    gate.wait(60)
     batcher.close()
     assert [list(map(len, answers)) for answers in batches] == [[1]]
 

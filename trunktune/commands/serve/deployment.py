@@ -3,9 +3,11 @@
 import logging
 from dataclasses import dataclass
 
-from trunktune.config import Config
+from trunktune.config import Config, ServingConfig
 from trunktune.contenders.fallback import Fallback
 from trunktune.contenders.model import Model
+from trunktune.errors import UserError
+from trunktune.models.cascade import Cascade
 
 logger = logging.getLogger(__name__)
 
@@ -19,3 +21,48 @@ class Deployment:
     version: str | None
     threshold: float | None
     fallback: Fallback | None
+
+    def sentence(self) -> str:
+        served = f"version {self.version} of {self.name}" if self.version else self.name
+        if self.threshold is None:
+            return f"Serving {served}, which answers every request."
+        below = f"go to {self.fallback.name}" if self.fallback else "are marked, with no fallback"
+        return f"Serving {served}. Answers with a confidence under {self.threshold:g} {below}."
+
+
+def deploy(
+    model: Model,
+    name: str,
+    version: str | None,
+    cascade: Cascade | None,
+    serving: ServingConfig,
+    config: Config | None,
+) -> Deployment:
+    """Load all that a request needs, so that the first one neither waits nor fails.
+
+    With a config, there is a fallback only if the config names one.
+    """
+    threshold = serving.min_confidence
+    if threshold is None and cascade:
+        threshold = cascade.threshold
+    if threshold is not None and model.spec.calibration is None:
+        raise UserError(
+            "This model has no calibrated confidence, so a threshold cannot be used. Remove "
+            "serving.min_confidence and serving.fallback, or serve another version."
+        )
+    fallback = None
+    if cascade and (config is None or serving.fallback):
+        fallback = Fallback(cascade, config)
+    elif serving.fallback:
+        # A rollback to a version from before the cascade must still go through.
+        logger.warning(
+            f"This model was not evaluated with the fallback {serving.fallback}, so it answers "
+            "every request itself. Run the config, and serve that version or its export."
+        )
+    model.stored.check_files()
+    (question,) = model.questions_of([dict.fromkeys(model.columns, "Hello") or "Hello"])
+    assert question
+    model.generate_ids([model.prompt_for(question)], 2, None, model.decoder.guides(1))
+    for note in model.notes:
+        logger.warning(note)
+    return Deployment(model, name, version, threshold, fallback)

@@ -59,7 +59,7 @@ class StageFollower:
         if self._version_in_stage() == version:
             self.deployment = loaded
             self._last_problem = ""
-            logger.info(f"Now serving version {version}.")
+            logger.info(loaded.sentence())
         self._has_switched = True
 
     def _version_in_stage(self) -> str | None:
