@@ -23,6 +23,10 @@ class PromptBoilerplate(Stored):
     opening: str = ""
     closing: str = ""
     system: str | None = None
+    is_chat: bool = False
+    """Whether no prompt is known to come from `prompt.input`, which may be only for `data.mix`."""
+    is_single_turn: bool = False
+    """Whether every prompt is known to be one user message, without a history or tools."""
 
     def strip_from(self, text: str) -> str:
         """Remove the boilerplate from a prompt, without splitting a word at its edge."""
@@ -45,17 +49,24 @@ class BoilerplateFinder:
         self._closing = ""
         self._system: str | None = None
         self._has_seen_prompt = False
+        self._has_cells = False
+        self._has_turns = False
 
     def add(self, conversation: Conversation) -> None:
         prompt = conversation.first_user_message
         if prompt is not None:
             text = prompt.content
             self._narrow(text[:MAX_CHARACTERS], text[-MAX_CHARACTERS:], conversation.system_text)
+            self._has_cells |= prompt.cells is not None
+            asked = sum(message.role in ("user", "tool") for message in conversation.messages)
+            self._has_turns |= asked > 1 or bool(conversation.tools)
 
     def merge(self, other: "BoilerplateFinder") -> None:
         """Add all the conversations that another finder has seen."""
         if other._has_seen_prompt:
             self._narrow(other._opening, other._closing, other._system)
+            self._has_cells |= other._has_cells
+            self._has_turns |= other._has_turns
 
     def _narrow(self, opening: str, closing: str, system: str | None) -> None:
         if not self._has_seen_prompt:
@@ -72,7 +83,13 @@ class BoilerplateFinder:
             self._system = None
 
     def result(self) -> PromptBoilerplate:
-        return PromptBoilerplate(opening=self._opening, closing=self._closing, system=self._system)
+        return PromptBoilerplate(
+            opening=self._opening,
+            closing=self._closing,
+            system=self._system,
+            is_chat=self._has_seen_prompt and not self._has_cells,
+            is_single_turn=self._has_seen_prompt and not self._has_turns,
+        )
 
 
 def find_boilerplate(conversations: Iterable[Conversation]) -> PromptBoilerplate:

@@ -15,6 +15,7 @@ from trunktune.config import SPLITS
 from trunktune.data.conversation import Conversation, split_reasoning
 from trunktune.data.patterns import fill_pattern, literal_text, only_column
 from trunktune.data.prompts import Prompts
+from trunktune.models.stored import ModelManifest
 from trunktune.prompts.encoding import Encoder
 from trunktune.prompts.prompt_format import PromptFormat
 from trunktune.prompts.template_fixes import (
@@ -159,13 +160,27 @@ class ServingRules:
         return replace(cls._for_requests(format, prompts), data_reasons=data_reasons)
 
     @classmethod
+    def of_stored(cls, manifest: ModelManifest) -> Self:
+        """Return the rules for requests from what a model stored about its training data."""
+        frame = manifest.frame
+        pattern = None if frame and frame.is_chat else manifest.patterns.input
+        if not pattern and not manifest.form:
+            return cls()
+        rules = cls(pattern, _around_cell(pattern))
+        if frame:
+            shares_system = frame.system is not None
+        else:  # An older release stored it. A table has a system text only if a column is named.
+            shares_system = bool(pattern) and "system" not in manifest.columns
+        if not shares_system:
+            return replace(rules, needs_system=True)
+        return replace(rules, ignores_system=True, data_system=manifest.task_system_text or None)
+
+    @classmethod
     def _for_requests(cls, format: PromptFormat, prompts: Prompts) -> Self:
         pattern = format.patterns.input if _is_table(prompts) else None
         if not pattern and not format.form:
             return cls()
-        around_cell: tuple[str, ...] = ()
-        if pattern and (column := only_column(pattern)) and literal_text(pattern):
-            around_cell = tuple(fill_pattern(pattern, {column: "\0"}, "user").content.split("\0"))
+        around_cell = _around_cell(pattern)
 
         systems = set()
         for split in SPLITS:
@@ -193,6 +208,16 @@ class ServingRules:
     def looks_formatted(self, cell: str) -> bool:
         """Return whether the template could take the cell for a message with `prompt.input`."""
         return any(cell.startswith(start) and cell.endswith(end) for start, end in self.added_texts)
+
+    def cell_in(self, message: str) -> str:
+        """Return a user's message without the text of `prompt.input`, as the template does."""
+        between = self.around_cell[1] if len(self.around_cell) > 2 else ""
+        for start, end in self.added_texts:
+            is_wrapped = message.startswith(start) and message[len(start) :].endswith(end)
+            if is_wrapped and between in message:
+                cell = message[len(start) : len(message) - len(end)]
+                return cell.partition(between)[0] if between else cell
+        return message
 
 
 def may_reason(encoder: Encoder, rules: ServingRules) -> bool:
@@ -263,6 +288,12 @@ def special_token_definitions(template: str, tokens: Mapping[str, Any]) -> str:
         for name, token in tokens.items()
         if isinstance(token, str) and name in template
     )
+
+
+def _around_cell(pattern: str | None) -> tuple[str, ...]:
+    if pattern and (column := only_column(pattern)) and literal_text(pattern):
+        return tuple(fill_pattern(pattern, {column: "\0"}, "user").content.split("\0"))
+    return ()
 
 
 def _roles_trusted_with(token: str, format: PromptFormat, rules: ServingRules) -> list[str]:

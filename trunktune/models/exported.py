@@ -7,7 +7,6 @@ from typing import Any, Literal
 from trunktune.artifacts import MANIFEST, Artifact, Stored
 from trunktune.config import Precision
 from trunktune.config.section import VERBATIM
-from trunktune.data.boilerplate import PromptBoilerplate
 from trunktune.data.leakage import PromptHashRule
 from trunktune.models.adapter_keys import Nesting
 from trunktune.models.cascade import EXAMPLES_FILE, Cascade
@@ -126,12 +125,13 @@ def describe(model: TunedModel, folder: Path, token_limit: int) -> ModelDescript
         base = base.model_copy(update={"id": "", "revision": None, "quantization": None})
     elif manifest.base_fingerprint or Path(base.id).is_absolute():
         base = base.model_copy(update={"id": ""})
+    without_data_text = {"opening": "", "closing": "", "system": manifest.task_system_text}
     exported = manifest.model_copy(
         update={
             "base_model": base,
             "base_fingerprint": manifest.base_fingerprint if is_adapter(folder) else None,
             "weights_digest": weights_digest(folder),
-            "frame": PromptBoilerplate(system=manifest.task_system_text),
+            "frame": manifest.frame and manifest.frame.model_copy(update=without_data_text),
         }
     )
     return ModelDescription(
