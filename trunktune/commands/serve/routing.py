@@ -1,7 +1,6 @@
 """Decide who answers a question: the model where it is confident, and otherwise the fallback."""
 
 import asyncio
-import logging
 import random
 import threading
 from collections.abc import Callable, Sequence
@@ -16,8 +15,6 @@ from trunktune.commands.serve.deployment import Deployment
 from trunktune.commands.serve.monitoring import Metrics
 from trunktune.contenders.fallback import Fallback
 from trunktune.data.questions import Question
-
-logger = logging.getLogger(__name__)
 
 MODEL = "model"
 MAX_FALLBACK_CALLS = 32
@@ -93,7 +90,6 @@ class Router:
         self._random = random.Random()  # The global one may be seeded, alike in every replica.
         self._free_calls = asyncio.Semaphore(MAX_FALLBACK_CALLS)
         self._at_fallback = 0
-        self._is_fallback_failing = False
         metrics.waiting.set_function(lambda: batcher.waiting)
         metrics.at_fallback.set_function(lambda: self._at_fallback)
 
@@ -137,12 +133,8 @@ class Router:
                 pass
             finally:
                 self._at_fallback -= 1
-        has_failed = reply.ending != "stop"
-        if has_failed:
+        if reply.ending != "stop":
             self._metrics.fallback_failures.inc()
-        if has_failed and not self._is_fallback_failing:
-            logger.warning(f"The fallback {fallback.name} failed, so the model answers for it.")
-        self._is_fallback_failing = has_failed
         return reply
 
     def _start_call(self, fallback: Fallback, question: Question) -> asyncio.Future[Reply]:
@@ -159,9 +151,7 @@ class Router:
                 future.set_result(reply)
 
         def call() -> None:
-            reply = _NO_REPLY
-            with suppress(Exception):  # Its message might quote the prompt. The failure is counted.
-                reply = fallback.ask(question)
+            reply = fallback.ask(question)
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(finish, reply)
 
