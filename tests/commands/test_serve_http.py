@@ -173,7 +173,9 @@ def test_every_test_item_gets_its_evaluated_answer_and_confidence(serve, model, 
     evaluated = list(tuned_predictions(model.stored, labelled).rows())
     records = parcel_rows(range(200, 260))
     assert len(evaluated) == len(records)
-    by_text = {record["q"]: next(r for r in evaluated if record["q"] in r.prompt) for record in records}
+    by_text = {
+        record["q"]: next(r for r in evaluated if record["q"] in r.prompt) for record in records
+    }
     answers = [row.prediction for row in by_text.values()]
     confidences = pytest.approx([row.confidence for row in by_text.values()], abs=1e-4)
     assert set(answers) == {"van", "bike"}
@@ -293,7 +295,10 @@ def test_a_stream_adds_up_to_the_whole_completion(serve, chat_model):
     ):
         whole, chunks = streamed(server, stop=stop, stream_options={"include_usage": True})
         for reply in (whole, ask(server, stop=stop)):
-            assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == (text, reason)
+            assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == (
+                text,
+                reason,
+            )
             assert reply.usage.total_tokens == 12
         assert len(chunks) > len(text) / 2
         assert chunks[-1].choices == []
@@ -361,7 +366,9 @@ def test_what_cannot_be_honoured_is_refused_by_name(serve):
 
 
 def test_a_response_format_passes_where_the_answer_fits_it(serve, chat_model):
-    server = serve(ScriptedBatcher(Reply('{"by": "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa!"}')), chat_model)
+    server = serve(
+        ScriptedBatcher(Reply('{"by": "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa!"}')), chat_model
+    )
 
     def status_for(schema):
         wanted = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
@@ -391,8 +398,12 @@ def test_doubtful_and_long_questions_go_to_the_fallback(serve):
         asked.append(question.bare_text)
         return FAILED if "down" in question.text else BIG
 
-    server = serve(ScriptedBatcher(replies), threshold=0.9, fallback=fallback_with(answer), sample=1)
-    predictions = server.http.post("/predict", json={"records": list(replies)}).json()["predictions"]
+    server = serve(
+        ScriptedBatcher(replies), threshold=0.9, fallback=fallback_with(answer), sample=1
+    )
+    predictions = server.http.post("/predict", json={"records": list(replies)}).json()[
+        "predictions"
+    ]
     assert [
         (each["prediction"], each["answered_by"], each.get("below_threshold"), "error" in each)
         for each in predictions
@@ -464,7 +475,10 @@ def test_the_log_is_private_whole_and_says_who_answered(serve, tmp_path, monkeyp
     for each in sampled:
         assert each["response"]["choices"][0]["message"]["content"] == "van"
         assert each["response"]["usage"]["prompt_tokens"] == 300
-        assert (each["trunktune"]["model_answer"], each["trunktune"]["answered_by"]) == ("bike", "big")
+        assert (each["trunktune"]["model_answer"], each["trunktune"]["answered_by"]) == (
+            "bike",
+            "big",
+        )
     files = list(folder.iterdir())
     assert [path.stat().st_mode & 0o777 for path in (folder, *files)] == [0o700, 0o600, 0o600]
     assert not any(b"sk-old" in file.read_bytes() for file in files)
@@ -510,7 +524,9 @@ def test_only_callers_with_the_key_are_served(serve, monkeypatch):
         assert error_of(server.http.get(path, headers={"Authorization": b"Bearer \xe9"}))[0] == 401
     assert server.http.get("/health").status_code == 200
     server.client.api_key = "secret"
-    assert ask(server, extra_headers={"Host": "models.example"}).choices[0].message.content == "bike"
+    assert (
+        ask(server, extra_headers={"Host": "models.example"}).choices[0].message.content == "bike"
+    )
 
 
 def test_web_pages_and_unreasonable_bodies_are_refused(serve, monkeypatch):
@@ -603,7 +619,9 @@ def test_sigterm_finishes_the_requests_in_flight(model, capsys):
 
     def call():
         until(is_listening)
-        return httpx2.post(f"http://127.0.0.1:{port}/predict", json={"records": [LIGHT]}, timeout=60)
+        return httpx2.post(
+            f"http://127.0.0.1:{port}/predict", json={"records": [LIGHT]}, timeout=60
+        )
 
     deployment = Deployment(model, "parcels", None, 2.0, fallback_with(answer_after_the_signal))
     with ThreadPoolExecutor(1) as pool:

@@ -15,6 +15,7 @@ from trunktune.commands.serve.deployment import Deployment
 from trunktune.commands.serve.monitoring import Metrics
 from trunktune.contenders.fallback import Fallback
 from trunktune.data.questions import Question
+from trunktune.models.cascade import is_confident
 
 MODEL = "model"
 MAX_FALLBACK_CALLS = 32
@@ -35,8 +36,7 @@ class Outcome:
 
     @property
     def is_from_fallback(self) -> bool:
-        # A truncated reply of the fallback is no better than the model's answer.
-        return self.fallback_reply is not None and self.fallback_reply.ending == "stop"
+        return self.fallback_reply is not None and self.fallback_reply.ending != "unanswerable"
 
     @property
     def reply(self) -> Reply:
@@ -52,7 +52,8 @@ class Outcome:
         threshold, reply = self.deployment.threshold, self.model_reply
         if reply.ending == "unanswerable":
             return True
-        return threshold is not None and (reply.confidence or 0.0) < threshold
+        confidence = reply.confidence if self.deployment.model.spec.calibration else None
+        return threshold is not None and not is_confident(confidence, threshold)
 
     @property
     def error(self) -> ApiError | None:
@@ -133,7 +134,7 @@ class Router:
                 pass
             finally:
                 self._at_fallback -= 1
-        if reply.ending != "stop":
+        if reply.ending == "unanswerable":
             self._metrics.fallback_failures.inc()
         return reply
 
