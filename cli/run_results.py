@@ -105,6 +105,8 @@ class FinishedRun:
             summary |= self.results.model_dump(include={"documents"})
             if self.results.tool_calls:
                 summary |= self.results.model_dump(include={"tool_calls"})
+            if self.results.cascade:
+                summary["cascade"] = self.results.cascade.summary()
         return summary
 
     def cached_notes(self) -> list[str]:
@@ -209,6 +211,10 @@ def _show_other_findings(results: ReportManifest) -> None:
             f"{tally.candidate_length:.0f} words against {tally.contender_length:.0f}.",
             "dim",
         )
+    if cascade := results.cascade:
+        say(cascade.share_sentence(), "yellow" if cascade.replaces_little else "bold")
+        if cascade.has_price:
+            say(f"{cascade.bill_sentence()} {cascade.speed_sentence()}".strip())
     if results.labels:
         for coverage in results.labels.coverage[1:]:
             say(coverage.sentence())

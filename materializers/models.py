@@ -1,10 +1,11 @@
-"""Store tokenizers and tuned models."""
+"""Store tokenizers, tuned models and their cascades."""
 
 from typing import Any
 
 from zenml.enums import ArtifactType
 
 from materializers.folders import FolderMaterializer
+from trunktune.models.cascade import Cascade
 from trunktune.models.stored import TunedModel
 from trunktune.prompts.tokenizer import ChatTokenizer
 from trunktune.reports.html import render_html
@@ -52,3 +53,14 @@ class TunedModelMaterializer(FolderMaterializer):
             _, last_value = history.validation[-1]
             metadata[f"validation_{history.watched}"] = last_value
         return metadata
+
+
+class CascadeMaterializer(FolderMaterializer):
+    ASSOCIATED_TYPES = (Cascade,)
+
+    def preview(self, data: Cascade) -> str:
+        summary = f"Below a confidence of {data.threshold:g}, {data.manifest.fallback} answers."
+        return render_html("table.html", lines=[summary], rows=[])
+
+    def extract_metadata(self, data: Cascade) -> dict[str, Any]:
+        return {"threshold": data.threshold, "fallback": data.manifest.fallback}

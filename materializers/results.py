@@ -28,7 +28,8 @@ class PredictionsMaterializer(FolderMaterializer):
         ]
         total = data.manifest.items
         scores = ", ".join(f"{name} {value:.3f}" for name, value in data.manifest.scores.items())
-        summary = f"Scores on {total:,} test items: {scores}." if rows else "Nothing was scored."
+        split = data.manifest.split
+        summary = f"Scores on {total:,} {split} items: {scores}." if rows else "Nothing was scored."
         return render_html("table.html", lines=[summary], rows=rows, total=total)
 
     def extract_metadata(self, data: Predictions) -> dict[str, Any]:

@@ -3,12 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+from steps.cascade import store_cascade
 from steps.evaluation import (
     evaluate_base,
     evaluate_incumbent,
     evaluate_rival,
     evaluate_suite,
     evaluate_tuned,
+    validate_fallback,
+    validate_tuned,
 )
 from steps.judging import check_judge, judge_answers
 from steps.preparation import find_slices
@@ -24,14 +27,17 @@ from trunktune.config import (
 )
 from trunktune.contenders.contender import DEPLOYED
 from trunktune.contenders.response_cache import hash_json
-from trunktune.flow.derived import evaluation_settings
+from trunktune.flow.derived import cascade_settings, evaluation_settings
 from trunktune.flow.jobs import (
     BASE_STEP,
     CANDIDATE_STEP,
+    CANDIDATE_VALIDATION_STEP,
     DEPLOYED_STEP,
+    FALLBACK_VALIDATION_STEP,
     Job,
     jobs_by_step,
     list_jobs,
+    rival_step,
 )
 from trunktune.models.identity import folder_stamp
 from zenml_glue.caching import files_fingerprint, scorers_fingerprint
@@ -79,8 +85,19 @@ class EvaluationSteps:
             )
             checks.append("check_judge")
         # Requests cost money, so the rivals wait for every check that is free.
-        self.rivals = [self._rival(jobs, checks) for jobs in self.jobs.values() if jobs[0].rival]
-        self.ready = self.rivals or checks
+        self.rivals = [
+            self._rival(self.jobs[rival_step(name)], checks) for name in config.evaluation.rivals
+        ]
+        self.validation = []
+        if jobs := self.jobs.get(FALLBACK_VALIDATION_STEP):
+            # The fallback's first step may drop its cached responses, so this one waits for that.
+            after = rival_step(jobs[0].contender.name)
+            self.validation.append(
+                validate_fallback(
+                    jobs, self._validated, config.rivals_template, self.settings, after=after
+                )
+            )
+        self.ready = [*self.rivals, *self.validation] or checks
 
     def base(self, start: Any, encoding: EncodingConfig, escapes: bool, after: Any) -> Any:
         # A fully trained model may have outlived its base's folder. That is decided here, because
@@ -128,6 +145,12 @@ class EvaluationSteps:
             for jobs in self.jobs.values()
             if jobs[0].suite
         ]
+        validation = list(self.validation)
+        if jobs := self.jobs.get(CANDIDATE_VALIDATION_STEP):
+            stamp = self.base_stamp + self.metrics_stamp
+            validation.append(
+                validate_tuned(jobs, self._validated, adapter, self.settings, stamp, after=tuned)
+            )
         predictions = {"base": base, "tuned": tuned, "incumbent": incumbent, "rivals": self.rivals}
         judgements = None
         if judge := self.config.evaluation.judge:
@@ -146,7 +169,22 @@ class EvaluationSteps:
             suites=suites,
             slices=self.slices,
             judgements=judgements,
+            validation=validation,
+            fallback=cascade_settings(self.config),
         )
+
+    def store_cascade(self, report: Any) -> Any:
+        """Wire the step that gives the version its cascade, if the config has a fallback."""
+        config = self.config
+        if config.serving.fallback is None:
+            return None
+        rival = without_price(config.evaluation.rivals[config.serving.fallback])
+        return store_cascade(report, self.prompts, rival, config.rivals_template, self.settings)
+
+    @property
+    def _validated(self) -> Any:
+        """The prompts that have a validation split. The training run cached the answers to them."""
+        return self.prompts if self.history is None else self.history
 
     @property
     def _sampling(self) -> EvaluationSettings:

@@ -28,6 +28,7 @@ def _connect_steps(config: Config, start_id: UUID | None) -> None:
     if config.training.needs_data_check:
         prepared = "check_training"
         check_training(training.tokens, training.tokenizer, config.training, id=prepared)
+    prepared = training.check_cascade(after=prepared)
     evaluation = EvaluationSteps(
         config,
         training.prompts,
@@ -42,4 +43,4 @@ def _connect_steps(config: Config, start_id: UUID | None) -> None:
     tuned = evaluation.candidate(adapter)
     staged, versions_met = find_incumbent(tuned, config.stage)
     report = evaluation.compare(adapter, training.start, base, tuned, staged, versions_met)
-    promote(report, config.promotion, evaluation.settings)
+    promote(report, config.promotion, evaluation.settings, after=evaluation.store_cascade(report))

@@ -5,6 +5,7 @@ from uuid import UUID
 
 from zenml.client import Client
 
+from steps.cascade import check_cascade
 from steps.preparation import (
     generate_prompts,
     load_data,
@@ -94,6 +95,14 @@ class TrainingSteps:
             config.seed,
             list(self.cases.values()),
         )
+
+    def check_cascade(self, after: Any) -> Any:
+        """Wire the check that a fallback needs, and return what the next step must wait for."""
+        if self.config.serving.fallback is None:
+            return after
+        base_model = self.config.base_model.only(ModelSource)
+        check_cascade(self.tokens, self.start, base_model, id="check_cascade", after=after)
+        return "check_cascade"
 
     def finetune(self, after: Any) -> Any:
         rewards = training_rewards(self.config)

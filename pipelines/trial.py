@@ -30,6 +30,6 @@ def _connect_steps(config: Config, start_id: UUID | None) -> None:
         }
     )
     check_validation(training.prompts, settings, id="check_validation")
-    adapter = training.finetune(after="check_validation")
+    adapter = training.finetune(after=training.check_cascade(after="check_validation"))
     fingerprint = training.base_stamp + scorers_fingerprint(settings.metrics, settings.rewards)
     evaluate_trial(training.prompts, adapter, settings, fingerprint)

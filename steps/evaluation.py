@@ -106,6 +106,31 @@ def evaluate_rival(
     return Predictions.bundle(predictions)
 
 
+@step(enable_cache=False, output_materializers=PredictionsMaterializer)
+def validate_fallback(
+    jobs: list[Job],
+    prompts: Prompts,
+    template: TemplateConfig,
+    settings: EvaluationSettings,
+) -> Annotated[Predictions, "fallback_validation"]:
+    """As for any endpoint, the responses are cached and the step is not."""
+    cache_folder = response_cache_root()
+    return Predictions.bundle(
+        _run(jobs, prompts, settings, rivals_template=template, cache_folder=cache_folder)
+    )
+
+
+@step(cache_policy=CACHE_POLICY, output_materializers=PredictionsMaterializer)
+def validate_tuned(
+    jobs: list[Job],
+    prompts: Prompts,
+    adapter: TunedModel,
+    settings: EvaluationSettings,
+    fingerprint: str,
+) -> Annotated[Predictions, "tuned_validation"]:
+    return Predictions.bundle(_run(jobs, prompts, settings, candidate=adapter))
+
+
 @step(cache_policy=CACHE_POLICY, output_materializers=PredictionsMaterializer)
 def evaluate_suite(
     jobs: list[Job],

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from zenml import get_step_context, step
 
 from materializers.results import ReportMaterializer
-from trunktune.config import EvaluationSettings, PromotionConfig
+from trunktune.config import CascadeSettings, EvaluationSettings, PromotionConfig
 from trunktune.evaluation.judge.judgements import Judgements
 from trunktune.evaluation.predictions import Predictions, unbundle
 from trunktune.reports.report import Report
@@ -58,12 +58,14 @@ def compare(
     suites: list[Predictions],
     slices: dict[str, Any] | None,
     judgements: Judgements | None,
+    validation: list[Predictions],
+    fallback: CascadeSettings | None,
 ) -> Annotated[Report, "report"]:
     from trunktune.flow.decide import decide_and_report
 
-    predictions = unbundle([base, tuned, incumbent, *rivals, *suites])
+    predictions = unbundle([base, tuned, incumbent, *rivals, *suites, *validation])
     columns = slices["columns"] if slices else None
-    return decide_and_report(predictions, rule, seed, columns, judgements, versions_met)
+    return decide_and_report(predictions, rule, seed, columns, judgements, versions_met, fallback)
 
 
 @step(enable_cache=False)

@@ -34,7 +34,8 @@ _NO_SOURCE = "(none)"
 class Evaluation:
     """`scores` and `base_scores` map a metric to its value. `report` is a whole HTML page.
 
-    Each of `checks` has a `name`, whether it `passed`, and the `reason`.
+    Each of `checks` has a `name`, whether it `passed`, and the `reason`. With a fallback,
+    `cascade` has the `threshold`, the model's `share`, the pair's `score` and the `fallback_score`.
     """
 
     scores: dict[str, float]
@@ -46,6 +47,7 @@ class Evaluation:
     checks: list[dict[str, Any]] = field(default_factory=list)
     constant_scores: dict[str, float] = field(default_factory=dict)
     rival_scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    cascade: dict[str, Any] | None = None
 
 
 def load_config(source: str | Path | Mapping[str, Any], changes: Sequence[str] = ()) -> Config:
@@ -89,12 +91,15 @@ def prepare(config: Config, data: Any = None) -> Prepared:
 def train(data: Prepared, output: str | Path) -> Model:
     """Train as the config says, and store the model in a new folder."""
     from trunktune.contenders.model import Model
+    from trunktune.flow.cascade import check_validation_records
     from trunktune.flow.train import finetune
 
     config = data.config
     folder = Path(output)
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"{folder} already exists. Name a new folder.")
+    if config.serving.fallback:
+        check_validation_records(data.tokens, config.base_model, data.start)
     folder.mkdir(parents=True, exist_ok=True)
     model = finetune(
         data.tokens,
@@ -132,6 +137,7 @@ def evaluate(model: Model, data: Prepared) -> Evaluation:
         checks=[check.model_dump() for check in verdict.checks],
         constant_scores=scores.get(CONSTANT.name, {}),
         rival_scores={name: scores.get(name, {}) for name in data.config.evaluation.rivals},
+        cascade=report.manifest.cascade.summary() if report.manifest.cascade else None,
     )
 
 

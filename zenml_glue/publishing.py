@@ -11,7 +11,7 @@ from trunktune.export.card import Lineage
 from trunktune.export.folder import export
 from trunktune.export.overlap import check_no_overlap
 from zenml_glue.export_safety import overlapping_base_models
-from zenml_glue.registry import adapter_of
+from zenml_glue.registry import adapter_of, cascade_of
 from zenml_glue.uploads import share_credentials
 
 
@@ -52,4 +52,5 @@ def export_version(
         adapter_only,
         force=force,
         gguf=gguf,
+        cascade=cascade_of(version),
     )

@@ -13,7 +13,7 @@ from trunktune.config import Config
 from trunktune.contenders.contender import DEPLOYED
 from trunktune.errors import UserError, suggestion
 from trunktune.flow.config_file import ConfigFile, validation_messages
-from trunktune.flow.jobs import BASE_STEP, CANDIDATE_STEP, jobs_by_step, list_jobs
+from trunktune.flow.jobs import BASE_STEP, CANDIDATE_STEP, jobs_by_step, list_jobs, rival_step
 from zenml_glue.private import every_flavor, get_general_settings
 from zenml_glue.training_watcher import TRACKERS
 
@@ -35,6 +35,8 @@ def step_names(config: Config, trains: bool = True) -> list[str]:
         names += ["check_judge", "judge_answers"]
     if trains:
         names += ["load_tokenizer", "tokenize_prompts", "finetune", "promote"]
+    if trains and config.serving.fallback:
+        names += ["check_cascade", "store_cascade"]
     if trains and config.training.needs_data_check:
         names.append("check_training")
     return names
@@ -69,7 +71,9 @@ def pipeline_options(file: ConfigFile, trains: bool, no_cache: bool) -> dict[str
     # Other steps that load a model need the same hardware as the step that evaluates that model.
     inherited = {}
     for job in list_jobs(file.parameters):
-        if job.suite:
+        if job.rival and job.split == "validation":  # That step may have the key's secret.
+            inherited[job.step] = given.get(rival_step(job.rival.name))
+        elif job.suite or job.split == "validation":
             inherited[job.step] = given.get(CANDIDATE_STEP)
         elif job.rival and job.rival.loads_base_model:
             inherited[job.step] = given.get(BASE_STEP)

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from trunktune.config.evaluation_sections import (
-    CascadeConfig,
+    CascadeSettings,
     EndpointConfig,
     EvaluationConfig,
     EvaluationSettings,
@@ -48,7 +48,7 @@ __all__ = [
     "SPLITS",
     "AnswersConfig",
     "BaseModelConfig",
-    "CascadeConfig",
+    "CascadeSettings",
     "Config",
     "DataConfig",
     "Device",

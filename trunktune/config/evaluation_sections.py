@@ -194,17 +194,27 @@ class PromotionConfig(Section):
     export_to: str | None = None
 
 
-class CascadeConfig(Section):
-    """The keys of `serving` that a run reads."""
+class ServingConfig(Section):
+    """Only the server reads `log`, `sample` and `api_key_env`, so no step gets them."""
 
     fallback: str | None = None
     max_loss: NonNegativeFloat = 0.01
     min_confidence: Share | None = None
-
-
-class ServingConfig(CascadeConfig):
-    """Only the server reads these further keys, so no step gets them."""
-
     log: Annotated[str, Field(min_length=1)] | None = None
     sample: Share = 0.0
     api_key_env: VariableName | None = None
+
+
+class CascadeSettings(Section):
+    """What the verdict and the report read of a fallback. It is derived from the config."""
+
+    fallback: str
+    metric: str
+    max_loss: float
+    min_confidence: float | None
+    price: Price | None
+
+    @property
+    def default_margin(self) -> float:
+        """The threshold uses up `max_loss`, so the margin leaves as much again for the interval."""
+        return -2 * self.max_loss

@@ -60,6 +60,8 @@ class Rival(ABC):
     """Whether it may have written the data's own answers."""
     serves_an_export: ClassVar[bool] = False
     """A server does not say which file it holds, so such a rival's answers are never cached."""
+    can_be_fallback: ClassVar[bool] = False
+    """Whether a server can pass requests on to it."""
     fitting_seconds_per_record: ClassVar[float] = 0.0
 
     @staticmethod
@@ -149,6 +151,7 @@ class FewShotRival(Rival):
 
 class EndpointRival(Rival):
     is_prompted = True
+    can_be_fallback = True
 
     @staticmethod
     def is_described_by(config: RivalConfig) -> bool:

@@ -248,6 +248,7 @@ class Evaluator:
                     confidence=reply.confidence,
                     field_confidence=reply.field_confidence,
                     prompt_tokens=reply.prompt_tokens,
+                    answer_tokens=reply.tokens,
                     target=hashlib.sha256(target.encode()).hexdigest()[:16] if target else "",
                     call_outcome=call_outcome(attempt, item).value if has_outcome else "",
                     is_call_due=any(question.calls for question in item.questions),

@@ -38,6 +38,8 @@ class Match(Stored):
     items: int = 0
     conversations: int = 0
     left_out: int = 0
+    is_of_pair: bool = False
+    """Whether the candidate had this opponent as its fallback."""
 
 
 class ComparisonError(Exception):

@@ -10,7 +10,7 @@ import numpy as np
 
 from trunktune.answers.decoding import Ending
 from trunktune.artifacts import Artifact, Stored
-from trunktune.config import SuiteRule
+from trunktune.config import Split, SuiteRule
 from trunktune.contenders.contender import Contender
 from trunktune.data.io.writers import write_csv
 from trunktune.models.calibration import Calibration
@@ -47,6 +47,7 @@ class Prediction:
     call_outcome: str = ""
     """A `CallOutcome`, if the test data has tools and the contender answered."""
     is_call_due: bool = False
+    answer_tokens: int = 0
 
 
 class Tally(Stored):
@@ -96,6 +97,7 @@ class PredictionsManifest(Stored):
     name: str | None = None
     """The config's name for the suite, or else for the rival."""
     suite: SuiteRule | None = None
+    split: Split = "test"
     vocabulary: str | None = None
     obstacle: str | None = None
     """Why the contender could not be asked some or all of the items."""
@@ -223,12 +225,14 @@ def unbundle(bundles: Iterable[Predictions]) -> list[Predictions]:
     return parts
 
 
-def on_test_split(predictions: Iterable[Predictions]) -> dict[Contender, Predictions]:
-    """Return the predictions that belong to no suite, by contender and in the report's order."""
+def on_split(predictions: Iterable[Predictions], split: Split) -> dict[Contender, Predictions]:
+    """Return a split's predictions, by contender and in the report's order. A suite is no split."""
     found = {
-        answers.manifest.contender: answers
+        manifest.contender: answers
         for answers in predictions
-        if answers.manifest.contender and not answers.manifest.suite
+        if (manifest := answers.manifest).contender
+        and manifest.split == split
+        and not manifest.suite
     }
     return dict(sorted(found.items(), key=lambda entry: entry[0].report_position))
 

@@ -11,6 +11,7 @@ from trunktune.artifacts import Stored
 from trunktune.config import PromotionConfig
 from trunktune.contenders.contender import BASE, CONSTANT, DEPLOYED, INCUMBENT, Contender, Role
 from trunktune.data.similarity import most_repeated
+from trunktune.evaluation.cascade import CascadeResult
 from trunktune.evaluation.intervals import Interval
 from trunktune.evaluation.matches import (
     MAX_LEFT_OUT_SHARE,
@@ -78,8 +79,12 @@ def decide(
     rule: PromotionConfig,
     seed: int,
     suites: Sequence[SuiteResult] = (),
+    cascade: CascadeResult | None = None,
 ) -> Verdict:
-    """Compare the candidate with every other contender. The base model must be among them."""
+    """Compare the candidate with every other contender. The base model must be among them.
+
+    Against the fallback of a `cascade`, the pair of the two stands in for the candidate.
+    """
     suite_checks = [Check(name=s.name, passed=s.passed, reason=s.reason) for s in suites]
 
     def no_verdict(reason: str, opponent: Contender, against: str | None = None) -> Verdict:
@@ -103,6 +108,9 @@ def decide(
         return no_verdict(reason, main, against)
 
     unseen = unseen_by([candidate, *opponents])
+    if cascade:
+        default = {cascade.settings.fallback: cascade.settings.default_margin}
+        rule = rule.model_copy(update={"against": default | rule.against})
     margins = required_margins(results, rule)
     matches = {
         contender.name: _explained_match(
@@ -110,6 +118,8 @@ def decide(
         )
         for contender in dict.fromkeys([*margins, *results])
     }
+    if cascade:
+        matches[cascade.settings.fallback] = _match_of_pair(cascade, unseen, margins, seed)
     checks = []
     for contender in margins:
         match = matches[contender.name]
@@ -207,6 +217,27 @@ def _explained_match(
         filter(None, [*sentences, opponent.manifest.note, _teacher_warning(opponent)])
     )
     return match.model_copy(update={"reason": reason, "remedy": ""})
+
+
+def _match_of_pair(
+    cascade: CascadeResult, unseen: np.ndarray, margins: Mapping[Contender, float | None], seed: int
+) -> Match:
+    pair = cascade.pair
+    assert pair
+    name = cascade.settings.fallback
+    if obstacle := cascade.threshold.obstacle:
+        reason = f"No verdict against {name}. {obstacle} {OVERRULE_HINT}"
+        return Match(won=False, reason=reason, metric=pair.metric.name, is_of_pair=True)
+    threshold = cascade.threshold.value
+    results = pair.results(threshold)
+    match = _explained_match(results, pair.fallback, pair.metric, unseen, margins, seed)
+    reason = f"With {name} as its fallback: {match.reason[0].lower()}{match.reason[1:]}"
+    if pair.fallback.contender in margins and not match.won and match.interval:
+        is_chosen = cascade.settings.min_confidence is None
+        change = "lower serving.max_loss" if is_chosen else "raise serving.min_confidence"
+        keep = ", and keep the margin in promotion.against" if is_chosen else ""
+        reason += f" To pass more items on to {name}, {change}{keep}."
+    return match.model_copy(update={"reason": reason, "is_of_pair": True})
 
 
 def _collapse(candidate: Results) -> str | None:

@@ -14,6 +14,7 @@ from trunktune.export import vllm
 from trunktune.export.gguf.names import served_name
 from trunktune.export.gguf.ollama import OllamaSetup
 from trunktune.export.served_template import ServingRules, may_reason
+from trunktune.models.cascade import Cascade
 from trunktune.models.exported import ExportManifest
 from trunktune.models.loading import quantization_settings
 from trunktune.models.model_class import auto_class_for, load_config
@@ -48,6 +49,7 @@ def write_card(
     rules: ServingRules,
     check: str,
     ollama: OllamaSetup,
+    cascade: Cascade | None = None,
 ) -> Path:
     """Write `README.md` and return its path. A GGUF export also gets its `request.json`."""
     manifest = model.stored.manifest
@@ -83,6 +85,7 @@ def write_card(
         beyond_vllm=vllm.unsupported_feature(folder) if adapter_only else None,
         max_lora_rank=vllm.max_lora_rank(folder) if adapter_only else None,
         ollama=ollama,
+        cascade=cascade.manifest if cascade else None,
         model_class=None if export.gguf else _model_class(folder, model, export),
         marker_before_answer=_marker_before_answer(model, rules),
         quantization_arguments=", ".join(f"{key}={value!r}" for key, value in settings.items()),

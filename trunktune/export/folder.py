@@ -1,6 +1,7 @@
 """Write an export beside its destination, check it, and only then move it into place."""
 
 import json
+import logging
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -28,10 +29,13 @@ from trunktune.export.overlap import check_no_overlap, paths_read_by
 from trunktune.export.served_template import ServingRules, served_template
 from trunktune.export.staging import move_into_place, staging_folder
 from trunktune.export.transformers_check import compare_with_evaluated
-from trunktune.models.exported import Export, ExportManifest, carried_files, describe
+from trunktune.models.cascade import Cascade
+from trunktune.models.exported import Export, ExportManifest, carried_files, cascade_files, describe
 from trunktune.models.hardware import device_or_cpu, runnable_precision
 from trunktune.models.stored import ModelSpec, TunedModel, is_adapter
 from trunktune.runtime.local_files import report_full_disk
+
+logger = logging.getLogger(__name__)
 
 
 def export(
@@ -44,11 +48,13 @@ def export(
     *,
     force: bool = False,
     gguf: str | None = None,
+    cascade: Cascade | None = None,
 ) -> Agreement:
     """Export to a folder or a URL that is new or holds an earlier export, and return the check.
 
     Without `force`, an export that fails its check leaves the destination as it was.
-    `gguf` is the number type of a GGUF file, which is then written in place of the weights.
+    `gguf` is the number type of a GGUF file, which is then written in place of the weights. Only
+    a Hugging Face folder carries the `cascade`, as no other has a confidence.
     """
     destination = str(destination)
     check_no_overlap(destination, paths_read_by(model))
@@ -63,6 +69,10 @@ def export(
     answer_files = evaluated.answer_type.export_files(spec.calibration)
     format_names = _names_for_format(adapter_only, gguf)
     carried = carried_files(model, is_gguf=bool(gguf))
+    if gguf:
+        cascade = None
+    if cascade:
+        carried |= cascade_files(cascade)
     check_names_are_free(destination, ["README.md", *carried, *answer_files, *format_names])
     rules = ServingRules.of(spec.format, prompts)
     template = served_template(spec.format, rules)
@@ -107,13 +117,20 @@ def export(
             prompt_rules=model.prompt_rules,
             description=None if gguf else describe(model, folder, evaluated.token_limit),
         )
-        card = write_card(folder, evaluated, lineage, manifest, rules, check.sentence(), ollama)
+        card = write_card(
+            folder, evaluated, lineage, manifest, rules, check.sentence(), ollama, cascade
+        )
         files = sorted([MANIFEST, *(file.name for file in folder.iterdir())])
         Export.seal(folder, manifest.model_copy(update={"files": files}))
         # safetensors ignores the umask, so every file takes the permissions that the card got.
         for file in folder.iterdir():
             shutil.copymode(card, file)
         move_into_place(folder, destination)
+    if cascade and cascade.manifest.examples:
+        logger.warning(
+            f"The export holds {cascade.manifest.examples:,} training examples in full, because "
+            "its fallback has shots. Share it only with those who may read the training data."
+        )
     return check
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
+from trunktune.answers import ANSWER_TYPES
 from trunktune.answers.label_sets import DEFAULT_SEPARATOR
 from trunktune.config import Config, PromotionConfig
 from trunktune.config.training_sections import MISSING_PATTERN_MESSAGE
@@ -12,6 +13,7 @@ from trunktune.data.patterns import literal_text
 from trunktune.errors import UserError, suggestion
 from trunktune.flow.derived import (
     all_metrics,
+    cascade_settings,
     evaluation_metrics,
     is_scored_by_rewards,
     main_metric,
@@ -40,6 +42,8 @@ def check_config(config: Config, name: str = "the config") -> None:
         _rival_problems,
         _margin_problems,
         _judge_problems,
+        _fallback_problems,
+        _cascade_problems,
     ):
         for problem in find_problems(config):
             raise UserError(f"{name}: {problem}")
@@ -143,6 +147,8 @@ def _margin_problems(config: Config) -> Iterator[str]:
     margins = []
     for name, margin in (config.promotion or PromotionConfig()).against.items():
         margins.append((f"promotion.against.{name}", main_metric(config), margin or 0))
+    if config.serving.fallback:
+        margins.append(("serving.max_loss", main_metric(config), config.serving.max_loss))
     for name, suite in suites_of(config).items():
         key = f"evaluation.suites.{name}.max_drop"
         margins.append((key, str(suite.metric), suite.max_drop or 0))
@@ -168,3 +174,45 @@ def _judge_problems(config: Config) -> Iterator[str]:
     for name, suite in config.evaluation.suites.items():
         if suite.metric == Judge.name:
             yield f"evaluation.suites.{name}: the judge cannot score a suite. Name another metric."
+
+
+def _fallback_problems(config: Config) -> Iterator[str]:
+    name = config.serving.fallback
+    rivals = config.evaluation.rivals
+    if name is None:
+        return
+    if name not in rivals:
+        hint = suggestion(name, rivals) if rivals else "Add it there, with an endpoint."
+        yield f"serving.fallback: '{name}' is not among evaluation.rivals. {hint}"
+    elif not rival_for(name, rivals[name]).can_be_fallback:
+        yield (
+            f"serving.fallback: a server cannot pass requests on to the rival {name}. Name a rival "
+            "that has an endpoint, and is not a served export."
+        )
+    if not ANSWER_TYPES[config.answers.type].has_confidence:
+        yield (
+            "serving.fallback: free text has no calibrated confidence, so the model cannot know "
+            "what to pass on. Set answers.type to label, multilabel or json, or remove the key."
+        )
+
+
+def _cascade_problems(config: Config) -> Iterator[str]:
+    cascade = cascade_settings(config)
+    if cascade is None:
+        return
+    metric = metric_named(cascade.metric)
+    if metric.is_pairwise or not metric.needs_answers:
+        yield (
+            f"serving.fallback: {metric.name} cannot score a mix of two models' answers. Set "
+            "promotion.metric to one such as accuracy or exact_match."
+        )
+    name = cascade.fallback
+    margins = (config.promotion or PromotionConfig()).against
+    margin = margins.get(name, cascade.default_margin)
+    if cascade.min_confidence is None and margin is not None and margin >= -cascade.max_loss:
+        example = cascade.default_margin or -0.01
+        yield (
+            f"serving.max_loss lets the pair be {cascade.max_loss:g} worse than {name}, so its "
+            f"whole interval cannot be above a margin of {margin + 0:g}. Set "
+            f"promotion.against.{name} to a lower one, such as {example:g}, or to null."
+        )

@@ -2,6 +2,7 @@
 
 from trunktune.answers import ANSWER_TYPES
 from trunktune.config import (
+    CascadeSettings,
     Config,
     EvaluationSettings,
     PatternConfig,
@@ -103,4 +104,18 @@ def evaluation_settings(config: Config) -> EvaluationSettings:
         precision=config.base_model.precision,
         device=config.base_model.device,
         seed=config.seed,
+    )
+
+
+def cascade_settings(config: Config) -> CascadeSettings | None:
+    serving = config.serving
+    if serving.fallback is None:
+        return None
+    endpoint = config.evaluation.rivals[serving.fallback].endpoint
+    return CascadeSettings(
+        fallback=serving.fallback,
+        metric=main_metric(config),
+        max_loss=serving.max_loss,
+        min_confidence=serving.min_confidence,
+        price=endpoint.price if endpoint else None,
     )

@@ -11,7 +11,7 @@ from trunktune.errors import UserError
 from trunktune.evaluation.items import load_items
 from trunktune.evaluation.judge.judgements import Judgements
 from trunktune.evaluation.judge.llm_judge import ask_for_picks, ask_judge, format_question
-from trunktune.evaluation.predictions import Predictions, on_test_split
+from trunktune.evaluation.predictions import Predictions, on_split
 
 TITLE = "the judge"
 
@@ -36,7 +36,7 @@ def judge_answers(
     cache_folder: str,
 ) -> Judgements:
     items = load_items(prompts, "test", settings.max_examples, settings.seed, settings.turns)
-    opponents = on_test_split(predictions)
+    opponents = on_split(predictions, "test")
     candidate = opponents.pop(CANDIDATE)
     return ask_judge(
         Endpoint(TITLE, judge.endpoint, ResponseCache(cache_folder, judge.endpoint)),

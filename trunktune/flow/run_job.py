@@ -6,9 +6,16 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from trunktune.answers import answer_type_for
+from trunktune.answers.confidence import MAX_CALIBRATION_RECORDS, MIN_CALIBRATION_RECORDS
 from trunktune.answers.label import LabelAnswers
 from trunktune.answers.normalizing import normalize_cases
-from trunktune.config import BaseModelConfig, EvaluationSettings, PatternConfig, TemplateConfig
+from trunktune.config import (
+    BaseModelConfig,
+    EvaluationSettings,
+    PatternConfig,
+    Split,
+    TemplateConfig,
+)
 from trunktune.contenders.contender import CANDIDATE, Contender, Role
 from trunktune.contenders.local_completer import LocalCompleter
 from trunktune.contenders.local_model import LocalModel
@@ -57,10 +64,11 @@ class JobInputs:
     cache_folder: str = ""
     """Where the responses of endpoints are cached."""
     is_suite: bool = False
+    split: Split = "test"
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        return Evaluator(self.prompts, self.settings, form=self.form, is_suite=self.is_suite)
+        return Evaluator(self.prompts, self.settings, self.split, self.form, self.is_suite)
 
     @cached_property
     def form(self) -> AnswerForm | None:
@@ -99,6 +107,8 @@ def run_job(
     """Return the contender's scored answers. Only the constant baseline reads the candidate's."""
     if job.suite:
         inputs = _suite_inputs(job.suite, inputs)
+    if job.split == "validation":
+        inputs = validation_inputs(inputs)
     match job.contender.role:
         case Role.CANDIDATE:
             predictions = _run_candidate(job, inputs)
@@ -114,7 +124,19 @@ def run_job(
             predictions = _run_rival(job, inputs)
     if job.suite:
         predictions = predictions.with_fields(name=job.suite.name, suite=job.suite.rule)
-    return predictions.with_fields(contender=job.contender)
+    return predictions.with_fields(contender=job.contender, split=job.split)
+
+
+def validation_inputs(inputs: JobInputs) -> JobInputs:
+    """Return the inputs for the validation split. New data has none, so the training's is used."""
+    wanted = inputs.settings.max_examples or MAX_CALIBRATION_RECORDS
+    count = min(max(wanted, MIN_CALIBRATION_RECORDS), MAX_CALIBRATION_RECORDS)
+    return replace(
+        inputs,
+        prompts=inputs.history or inputs.prompts,
+        settings=inputs.settings.model_copy(update={"max_examples": count}),
+        split="validation",
+    )
 
 
 def _suite_inputs(suite: Suite, inputs: JobInputs) -> JobInputs:
@@ -160,6 +182,11 @@ def _run_candidate(job: Job, inputs: JobInputs) -> Predictions:
         return evaluator.evaluate(completer).with_fields(data_notes=data.notes)
     model = inputs.candidate_model
     stored = model.stored.manifest
+    if job.split == "validation":
+        predictions = evaluator.evaluate(_candidate_completer(inputs))
+        return predictions.with_fields(
+            answer_type=model.answer_type.name, calibration=stored.calibration
+        )
     base_path = Path(stored.base_model.id)
     return evaluator.evaluate(_candidate_completer(inputs)).with_fields(
         history=stored.history,

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from trunktune.answers import answer_type_for
-from trunktune.config import BaseModelConfig, RewardSettings, TrainingConfig
+from trunktune.config import BaseModelConfig, ModelSource, RewardSettings, TrainingConfig
 from trunktune.data.leakage import PromptHashRule, TrainedPrompts, read_hashes, write_hashes
 from trunktune.errors import UserError
 from trunktune.flow.calibrate import calibrate
@@ -52,14 +52,22 @@ def finetune(
         start.check_base(base_model.id)
     # It is taken first, so that a base which is replaced during the training does not pass.
     fingerprint = _base_fingerprint(job.base_model) if training.lora else None
-    inherited = exported_trained_prompts(base_model.id, base_model.revision)
-    if start:
-        inherited |= start.trained_prompts()
+    trained = prompts_trained_on(tokens, base_model, start)
     _run(job, watcher or Watcher())
-    model = _store(job, base_model, start, fingerprint, inherited, max_new_tokens)
+    model = _store(job, base_model, start, fingerprint, trained, max_new_tokens)
     if answer_type_for(tokens.manifest.form).has_confidence:
         return calibrate(model, tokens, base_model)
     return model
+
+
+def prompts_trained_on(
+    tokens: Tokens, base_model: ModelSource, start: TunedModel | None
+) -> TrainedPrompts:
+    """Return the prompts that a model will have met after this training, its ancestors' too."""
+    rule = PromptHashRule.current(tokens.manifest.patterns.input, tokens.manifest.identity)
+    trained = TrainedPrompts(read_hashes(tokens.path / SEEN_PROMPTS_FILE), [rule])
+    trained |= exported_trained_prompts(base_model.id, base_model.revision)
+    return trained | start.trained_prompts() if start else trained
 
 
 def training_job(
@@ -113,7 +121,7 @@ def _store(
     base_model: BaseModelConfig,
     start: TunedModel | None,
     fingerprint: Fingerprint | None,
-    inherited: TrainedPrompts,
+    trained: TrainedPrompts,
     max_new_tokens: int,
 ) -> TunedModel:
     folder = scratch_folder()
@@ -123,8 +131,6 @@ def _store(
         # The adapter sits on a fully trained starting model, which exists nowhere else.
         shutil.copytree(job.base_model.id, folder / "base")
     data = Tokens(job.tokens).manifest
-    rule = PromptHashRule.current(data.patterns.input, data.identity)
-    trained = TrainedPrompts(read_hashes(job.tokens / SEEN_PROMPTS_FILE), [rule]) | inherited
     write_hashes(folder / SEEN_PROMPTS_FILE, trained.hashes)
     manifest = ModelManifest(
         patterns=data.patterns,

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from trunktune.models.stored import History
+from trunktune.reports.cascade_report import CascadeReport
 
 _PANEL_TITLES = {"kl": "KL", "answer_tokens": "answer length", "unfinished": "share unfinished"}
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
@@ -56,6 +57,27 @@ def learning_curve(points: Sequence[tuple[int, float, float, float]], metric: st
     axes.set_xlabel("training records, on a log scale")
     title = f"{metric} on validation data, with 95% confidence intervals"
     axes.set_title(title, loc="left", fontsize=10)
+    axes.spines[["top", "right"]].set_visible(False)
+    return _to_svg(figure)
+
+
+def cascade_chart(cascade: CascadeReport) -> Markup:
+    """Plot the pair's score against the share that the model answers, as the threshold moves."""
+    assert cascade.share is not None
+    assert cascade.score is not None
+    assert cascade.fallback_score is not None
+    figure = Figure(figsize=(5.8, 3), layout="constrained")
+    axes = figure.subplots()
+    shares = [point.share for point in cascade.curve]
+    axes.plot(shares, [point.score for point in cascade.curve], label="the pair")
+    alone = f"the fallback {cascade.fallback} alone"
+    axes.axhline(cascade.fallback_score, color="gray", linestyle="--", linewidth=1, label=alone)
+    axes.plot(cascade.share, cascade.score, "o", label=f"the threshold of {cascade.threshold:g}")
+    axes.set_xlim(-0.02, 1.02)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_xlabel("share of the test items that the model answers")
+    axes.set_title(cascade.metric, loc="left", fontsize=10)
+    axes.legend(frameon=False)
     axes.spines[["top", "right"]].set_visible(False)
     return _to_svg(figure)
 

@@ -139,6 +139,8 @@ class Overview(Stored):
             match = verdict.matches.get(check.name)
             # A check may fail for more than its match, and a rival may lack the chart's metric.
             is_in_chart = match and match.reason == check.reason and match.metric == self.metric
+            if match and match.is_of_pair:  # The chart has the model alone.
+                is_in_chart = False
             if match is None or match.interval is None or self.is_pairwise or not is_in_chart:
                 sentences.append(check.reason)
             elif match.conversations < MIN_TEST_CONVERSATIONS:

@@ -13,6 +13,7 @@ import numpy as np
 from trunktune.answers import ANSWER_TYPES
 from trunktune.contenders.contender import BASE, CANDIDATE, CONSTANT, INCUMBENT, PRODUCTION
 from trunktune.data.io.writers import write_csv
+from trunktune.evaluation.cascade import CascadeResult
 from trunktune.evaluation.judge.judgements import Judgements
 from trunktune.evaluation.predictions import STARTING_MODEL_TITLE, Results
 from trunktune.evaluation.slices import Score, score_on, score_slices
@@ -23,7 +24,8 @@ from trunktune.metrics.json_fields import field_table
 from trunktune.metrics.metric import Metric
 from trunktune.models.stored import History
 from trunktune.reports.call_counts import call_mistakes, count_calls
-from trunktune.reports.charts import training_chart
+from trunktune.reports.cascade_report import report_cascade
+from trunktune.reports.charts import cascade_chart, training_chart
 from trunktune.reports.html import render_html
 from trunktune.reports.overview import Bar, NearDuplicates, Overview
 from trunktune.reports.report import Report, ReportManifest
@@ -44,6 +46,7 @@ class Findings:
     judgements: Judgements | None
     versions_met: int | None
     seed: int
+    cascade: CascadeResult | None = None
 
     @property
     def candidate(self) -> Results:
@@ -88,6 +91,7 @@ def write_report(findings: Findings) -> Report:
     sections = _answer_type_sections(findings)
     manifest = _manifest(findings, answers, sections)
     gains, regressions = answers.gains_and_regressions(manifest.main_opponent)
+    cascade = manifest.cascade
     page = render_html(
         "report.html",
         report=manifest,
@@ -104,6 +108,7 @@ def write_report(findings: Findings) -> Report:
         data_notes=candidate.data_notes,
         kl=_final_kl(candidate.history),
         chart=training_chart(candidate.history),
+        cascade_chart=cascade_chart(cascade) if cascade and cascade.curve else None,
         json_fields={
             name: field_table([(row.prediction, row.references) for row in results.rows])
             for name, results in scored.items()
@@ -131,6 +136,10 @@ def _manifest(findings: Findings, answers: SideBySide, sections: dict[str, Any])
         slices = score_slices(
             findings.slices, scored, findings.metric, findings.unseen, findings.seed
         )
+    cascade = None
+    if findings.cascade:
+        items = findings.table_items if answers.rows else np.zeros(0, bool)
+        cascade = report_cascade(findings.cascade, items)
     return ReportManifest(
         verdict=findings.verdict,
         incumbent=versions.get(INCUMBENT.name),
@@ -142,6 +151,7 @@ def _manifest(findings: Findings, answers: SideBySide, sections: dict[str, Any])
         judge={name: manifest.tally for name, manifest in manifests.items() if manifest.tally},
         slices=slices,
         tool_calls=count_calls(scored, findings.table_items) if answers.rows else {},
+        cascade=cascade,
         overview=_overview(findings, answers),
         **sections,
     )

@@ -13,6 +13,7 @@ from trunktune.evaluation.predictions import Cost, Tally
 from trunktune.evaluation.slices import Slice
 from trunktune.evaluation.verdict import Verdict
 from trunktune.reports.call_counts import CallCounts
+from trunktune.reports.cascade_report import CascadeReport
 from trunktune.reports.html import render_html
 from trunktune.reports.overview import Outcome, Overview
 from trunktune.runtime.local_files import scratch_folder
@@ -35,6 +36,7 @@ class ReportManifest(Stored):
     labels: LabelReport | None = None
     documents: JsonReport | None = None
     tool_calls: dict[str, CallCounts] = {}
+    cascade: CascadeReport | None = None
     overview: Overview | None = None
     outcome: Outcome | None = None
 

@@ -4,7 +4,7 @@ import resource
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,9 +24,11 @@ from trunktune.errors import UserError
 from trunktune.evaluation.evaluator import Evaluator
 from trunktune.evaluation.items import load_items
 from trunktune.export.gguf.support import gguf_notes
+from trunktune.flow.cascade import check_validation_records
 from trunktune.flow.derived import evaluation_settings
 from trunktune.flow.jobs import Job, list_jobs
 from trunktune.flow.prepare import Prepared, prepare
+from trunktune.flow.run_job import JobInputs, validation_inputs
 from trunktune.models.hardware import choose_device
 from trunktune.models.memory_budget import explain_out_of_memory
 from trunktune.models.placement import dtype_for, weight_bytes
@@ -68,12 +70,18 @@ def estimate_run(
     _check_weights_fit(config, device)
     data = prepare(config, start=start)
     check_data_suits_settings(data.tokens, data.tokenizer, config.training)
+    if config.serving.fallback:
+        check_validation_records(data.tokens, data.config.base_model, start)
     stages = {"Preparing the data": time.perf_counter() - started}
     evaluator = Evaluator(data.prompts, evaluation_settings(config))
     jobs = [job for job in list_jobs(config, deployed) if not job.suite]
+    items: dict[str, Sequence[Item]] = {"test": evaluator.items}
+    if any(job.split == "validation" for job in jobs):
+        inputs = validation_inputs(JobInputs(data.prompts, evaluator.settings))
+        items["validation"] = inputs.evaluator.items
     unmeasured_bytes = 0
     if evaluator.items:
-        evaluation_stages, unmeasured_bytes = _time_jobs(data, evaluator, jobs)
+        evaluation_stages, unmeasured_bytes = _time_jobs(data, evaluator, jobs, items)
         stages |= evaluation_stages
     evaluation_bytes = _peak_bytes(device) + unmeasured_bytes
     steps, seconds = time_training(data)
@@ -81,7 +89,7 @@ def estimate_run(
     stages["Training"] = seconds / _training_speedup(config, device)
     stages["The pipeline itself"] = SECONDS_PER_ZENML_STEP * zenml_steps
     peak_gb = max(evaluation_bytes, training_bytes) / 2**30
-    requests = _count_requests(config, jobs, len(evaluator.items))
+    requests = _count_requests(config, jobs, items)
     notes = gguf_notes(data.config.base_model, data.tokenizer, data.config.prompt.max_length)
     return Plan(steps, peak_gb, device.type, stages, requests, notes)
 
@@ -108,7 +116,7 @@ def _check_weights_fit(config: Config, device: torch.device) -> None:
 
 
 def _time_jobs(
-    data: Prepared, evaluator: Evaluator, jobs: Sequence[Job]
+    data: Prepared, evaluator: Evaluator, jobs: Sequence[Job], asked: Mapping[str, Sequence[Item]]
 ) -> tuple[dict[str, float], int]:
     """Return the seconds of each evaluation stage, and the bytes that the timing did not use."""
     base = LocalModel(ModelSpec(data.config.base_model, data.format))
@@ -139,6 +147,9 @@ def _time_jobs(
     max_shots = 0
     for job in jobs:
         match job.contender.role:
+            case Role.CANDIDATE if job.split == "validation":
+                items = list(asked[job.split])
+                stages["Choosing the threshold"] = job_seconds(timer.tuned_lengths, items)
             case Role.CANDIDATE:
                 if base.answer_type.has_confidence:
                     items = load_items(data.prompts, "validation", MAX_CALIBRATION_RECORDS, 0)
@@ -163,12 +174,17 @@ def _time_jobs(
     return stages, timer.unmeasured_bytes(max_shots) if needs_answers else 0
 
 
-def _count_requests(config: Config, jobs: Sequence[Job], items: int) -> dict[str, int]:
-    requests = {
-        job.contender.name: items for job in jobs if job.rival and job.rival.config.endpoint
-    }
+def _count_requests(
+    config: Config, jobs: Sequence[Job], asked: Mapping[str, Sequence[Item]]
+) -> dict[str, int]:
+    requests: dict[str, int] = {}
+    for job in jobs:
+        if job.rival and job.rival.config.endpoint:
+            name = job.contender.name
+            requests[name] = requests.get(name, 0) + len(asked[job.split])
     if config.evaluation.judge:  # It compares the candidate with each other one, in both orders.
-        requests["judge"] = 2 * items * (len(jobs) - 1)
+        contenders = {job.contender for job in jobs}
+        requests["judge"] = 2 * len(asked["test"]) * (len(contenders) - 1)
     return requests
 
 
