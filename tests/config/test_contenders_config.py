@@ -48,3 +48,29 @@ def test_an_error_names_its_cause(changes, cause):
     with pytest.raises(UserError, match=cause) as error:
         load_config(ROOT / "configs" / "finetune.yaml", changes)
     assert "hush" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("serving.fallback=bog", "Did you mean 'big'"),
+        ("evaluation.rivals.big={shots: 2}", "cannot pass requests on to the rival big"),
+        ("evaluation.rivals.big.endpoint.served=true", "not a served export"),
+        ("answers.type=text", "free text has no calibrated confidence"),
+        ("promotion.metric=loss", "loss cannot score a mix"),
+        ("promotion.against.big=-0.01", "promotion.against.big .* such as -0.02"),
+        ("serving.max_loss=0", "margin of 0\\. .* such as -0.01"),
+        ("serving.max_loss=1", "write 0.01"),
+        ("serving.api_key_env=sk-hush-hush", "not the key itself"),
+    ],
+)
+def test_a_fallback_that_cannot_work_is_refused(change, cause):
+    parameters = {
+        "base_model": {"id": "some/model"},
+        "answers": {"type": "label"},
+        "serving": {"fallback": "big"},
+    }
+    rival = "evaluation.rivals.big.endpoint=" + ENDPOINT
+    load_config(parameters, [rival])
+    with pytest.raises(UserError, match=cause):
+        load_config(parameters, [rival, change])

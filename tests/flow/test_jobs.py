@@ -61,3 +61,20 @@ def test_a_changed_margin_changes_no_job_and_so_leaves_their_steps_cached(change
     evaluation = {"rivals": RIVALS, "suites": SUITES}
     before = jobs_for(DEPLOYED, evaluation=evaluation, promotion={"against": {"words": 0}})
     assert jobs_for(DEPLOYED, evaluation=evaluation, promotion=change) == before
+
+
+def test_a_fallback_adds_two_jobs_that_no_price_or_max_loss_changes():
+    def jobs_with(price=None, **serving):
+        endpoint = {"url": "http://localhost:1/v1", "model": "big", "price": price}
+        evaluation = {"rivals": {"big": {"endpoint": endpoint}}}
+        return jobs_for(evaluation=evaluation, serving={"fallback": "big"} | serving)
+
+    jobs = jobs_with()
+    assert [(job.step, job.split) for job in jobs if job.contender.name in ("big", "tuned")] == [
+        ("rival_big", "test"),
+        ("validate_fallback", "validation"),
+        ("evaluate_tuned", "test"),
+        ("validate_tuned", "validation"),
+    ]
+    assert jobs_with({"input": 1, "output": 2}, max_loss=0.05, log="served") == jobs
+    assert jobs_with(min_confidence=0.9) == [job for job in jobs if job.split == "test"]
