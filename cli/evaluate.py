@@ -16,7 +16,7 @@ from cli.options import (
     with_config,
 )
 from cli.store import stored_version
-from cli.terminal import print_table, say
+from cli.terminal import print_table, say, warn
 from trunktune.errors import UserError
 from trunktune.export.gguf.names import served_name
 
@@ -52,7 +52,7 @@ def evaluate(
     from pipelines.evaluation import evaluation_pipeline
     from trunktune.flow.jobs import list_jobs
     from trunktune.reports.overview import Outcome
-    from zenml_glue.registry import adapter_of
+    from zenml_glue.registry import adapter_of, cascade_of
     from zenml_glue.stack import upload_if_remote
     from zenml_glue.stored_candidate import StoredCandidate
     from zenml_glue.version_settings import differing_settings
@@ -89,6 +89,14 @@ def evaluate(
     candidate = StoredCandidate.of(version).model_dump(mode="json")
     run = pipeline(config.model_dump(), candidate, is_all_test_data, outcome.against)
     finished = finish_run(run, file, summary, version, outcome)
+    if finished.results and (tested := finished.results.cascade):
+        stored = cascade_of(version)
+        if stored is None or stored.threshold != tested.threshold:
+            how = f"with a threshold of {stored.threshold:g}" if stored else "without a fallback"
+            warn(
+                f"This tested a threshold of {tested.threshold:g}, but version {version.name} is "
+                f"served {how}. Only a training run stores a threshold."
+            )
     if gate:
         verdict = finished.verdict()
         if verdict is None:

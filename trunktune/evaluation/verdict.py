@@ -231,8 +231,9 @@ def _match_of_pair(
     threshold = cascade.threshold.value
     results = pair.results(threshold)
     match = _explained_match(results, pair.fallback, pair.metric, unseen, margins, seed)
-    reason = f"With {name} as its fallback: {match.reason[0].lower()}{match.reason[1:]}"
-    if pair.fallback.contender in margins and not match.won and match.interval:
+    reason = f"With {name} as its fallback, {match.reason[0].lower()}{match.reason[1:]}"
+    is_behind = (-1 if pair.metric.lower_is_better else 1) * (match.difference or 0) < 0
+    if pair.fallback.contender in margins and not match.won and is_behind:
         is_chosen = cascade.settings.min_confidence is None
         change = "lower serving.max_loss" if is_chosen else "raise serving.min_confidence"
         keep = ", and keep the margin in promotion.against" if is_chosen else ""
