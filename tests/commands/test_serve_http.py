@@ -40,6 +40,7 @@ from trunktune.prompts.prompter import Prompter
 
 CHAT = "/v1/chat/completions"
 JSON = {"Content-Type": "application/json"}
+TEST_ROWS = [*parcel_rows(range(200, 228), kinds=4, mistaken=2), {"q": "Why? ?!", "a": "van"}]
 LIGHT = "parcel 1 is light"
 TOOL = {"type": "function", "function": {"name": "track", "parameters": {"type": "object"}}}
 CALL = {"name": "track", "arguments": {"parcel": "é7"}}
@@ -58,6 +59,7 @@ def depot(base_model, tmp_path_factory):
 @pytest.fixture(scope="module")
 def labelled(depot):
     return depot.data(
+        test=TEST_ROWS,
         validation=parcel_rows(range(300, 404)),
         prompt={"input": "Route: {q}\n"},
         answers={"type": "label"},
@@ -171,7 +173,7 @@ def logged(folder):
 
 def test_every_test_item_gets_its_evaluated_answer_and_confidence(serve, model, labelled):
     evaluated = list(tuned_predictions(model.stored, labelled).rows())
-    records = parcel_rows(range(200, 260))
+    records = TEST_ROWS
     assert len(evaluated) == len(records)
     by_text = {
         record["q"]: next(r for r in evaluated if record["q"] in r.prompt) for record in records
@@ -179,6 +181,7 @@ def test_every_test_item_gets_its_evaluated_answer_and_confidence(serve, model, 
     answers = [row.prediction for row in by_text.values()]
     confidences = pytest.approx([row.confidence for row in by_text.values()], abs=1e-4)
     assert set(answers) == {"van", "bike"}
+    assert len({round(row.confidence, 2) for row in evaluated}) > 1
     server = serve()
 
     def as_before(text):
@@ -354,11 +357,13 @@ def test_what_cannot_be_honoured_is_refused_by_name(serve):
         ({"messages": [{"content": "x"}]}, "messages[0].role"),
         *(({"messages": each}, "messages") for each in ([], chat(" "), chat("a", "b"), calling)),
         ({"messages": chat(system="Alone.")}, "messages"),
+        ({"tools": [TOOL | {"function": {"name": ""}}]}, "tools[0].function.name"),
+        ({"messages": [{"role": "tool"}], "audio": None, "n": None}, "messages"),  # schemathesis
     ]:
         response = server.http.post(CHAT, json={"messages": chat(LIGHT)} | fields)
         assert error_of(response) == (400, name), fields
         assert name in response.json()["error"]["message"]
-    for records in ([{"other": 1}], [1], [LIGHT] * 257, None):
+    for records in ([{"other": 1}], [{"": {"\0": [None]}}], [1], [LIGHT] * 257, None):
         status, name = error_of(server.http.post("/predict", json={"records": records}))
         assert (status, name[:7]) == (400, "records")
     assert error_of(server.http.post("/chat/completions", json={}))[0] == 404
@@ -473,6 +478,7 @@ def test_the_log_is_private_whole_and_says_who_answered(serve, tmp_path, monkeyp
     sampled = [each for each in logged(folder) if each["trunktune"]["sampled"]]
     assert [each["trunktune"].get("record") for each in sampled] == [None, {"q": LIGHT}]
     for each in sampled:
+        assert each["request"]["messages"] == chat(LIGHT)
         assert each["response"]["choices"][0]["message"]["content"] == "van"
         assert each["response"]["usage"]["prompt_tokens"] == 300
         assert (each["trunktune"]["model_answer"], each["trunktune"]["answered_by"]) == (

@@ -81,7 +81,10 @@ class StreamOptions(_Body):
 class ChatRequest(_Body):
     """OpenAI's request. A field's description is also the reason for refusing other values."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(
+        extra="forbid",
+        json_schema_extra={"examples": [{"messages": [{"role": "user", "content": "Hello"}]}]},
+    )
 
     messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
     max_completion_tokens: int | None = Field(None, ge=1)
@@ -233,7 +236,7 @@ class ErrorBody(_Body):
 
 def validation_error(errors: Sequence[Mapping[str, Any]], body: Any) -> ApiError:
     """Describe pydantic's most exact complaint. Of a union, every branch has one."""
-    error = max(errors, key=lambda each: len(each["loc"]))
+    error = max(errors, key=lambda each: (len(each["loc"]), not each["type"].endswith("_type")))
     location = error["loc"][1:]
     if not location:
         return ApiError(400, "The body must be a JSON object.")
@@ -254,7 +257,7 @@ def _parameter_at(location: Sequence[Any], body: Any, is_missing: bool) -> str:
     for step in location[:-1] if is_missing else location:
         if isinstance(body, list) and isinstance(step, int):
             name += f"[{step}]"
-        elif isinstance(body, dict) and step in body and step != body.get("type"):
+        elif isinstance(body, dict) and step in body:
             name += f".{step}"
         else:
             continue

@@ -102,7 +102,9 @@ class _Routes:
         for (index, question), outcome in zip(asked.items(), outcomes, strict=True):
             predictions[index] = _prediction(question, outcome)
             if self._log and not outcome.error:
-                as_chat = {"model": deployment.name} | chat_request(question)
+                # A caller of the chat route would have sent a single cell as it is.
+                is_bare = len(deployment.model.columns) == 1
+                as_chat = {"model": deployment.name} | chat_request(question, is_bare)
                 completion = completion_of(outcome, new_heading(deployment.name))
                 self._log.add(as_chat, completion, outcome, body.records[index])
         return JSONResponse({"version": deployment.version, "predictions": predictions})
