@@ -20,6 +20,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from transformers import TokenizersBackend
 
+from endpoints import scripted_endpoint
 from parcels import Depot, parcel_rows, tuned_predictions
 from servers import free_port
 from support import chat
@@ -29,11 +30,13 @@ from trunktune.commands.serve.api_errors import ApiError
 from trunktune.commands.serve.chat_questions import chat_question
 from trunktune.commands.serve.deployment import Deployment
 from trunktune.commands.serve.server import check_address, create_server, listen, run_server
-from trunktune.config import ServingConfig
+from trunktune.config import RivalConfig, ServingConfig
+from trunktune.contenders.fallback import Fallback
 from trunktune.contenders.model import Model
 from trunktune.data.questions import final_questions
 from trunktune.errors import UserError
 from trunktune.export.served_template import ServingRules, served_template
+from trunktune.models.cascade import Cascade, CascadeManifest
 from trunktune.models.stored import ModelManifest
 from trunktune.prompts.encoding import Encoder
 from trunktune.prompts.prompter import Prompter
@@ -429,6 +432,23 @@ def test_doubtful_and_long_questions_go_to_the_fallback(serve):
     assert error_of(server.http.post(CHAT, json={"messages": chat("long, down")}))[0] == 502
     alone = serve(ScriptedBatcher(UNSURE), threshold=0.9)
     assert ask(alone).trunktune["below_threshold"] is True
+
+
+def test_the_fallback_gets_nothing_of_the_caller_but_the_question(serve, model):
+    with scripted_endpoint(lambda _: "**Van**") as big:
+        rival = RivalConfig(endpoint=big.config, system="Route it.")
+        stored = CascadeManifest(
+            threshold=0.5, fallback="big", rival=rival, form=model.spec.format.form, token_limit=512
+        )
+        fallback = Fallback(Cascade.write(stored), None)
+        server = serve(ScriptedBatcher(UNSURE), threshold=0.5, fallback=fallback)
+        messages = chat("parcel 0", "jet", LIGHT, system="Old text.")
+        reply = ask(server, messages, temperature=1, extra_headers={"X-Mine": "sk-old"})
+        assert (reply.choices[0].message.content, reply.trunktune["answered_by"]) == ("van", "big")
+        fallback.ask(model.questions_of([LIGHT])[0])
+    served, direct = big.requests
+    assert served == direct
+    assert "sk-old" not in str(big.headers)
 
 
 def test_a_hanging_fallback_holds_up_nobody_else_and_gathers_no_work(serve, monkeypatch):
