@@ -18,6 +18,7 @@ from cli.promote import promote
 from cli.report import report
 from cli.schedule import schedule
 from cli.score import score
+from cli.serve import serve
 from cli.sweep import sweep
 from cli.train import train
 from cli.versions import versions
@@ -40,6 +41,7 @@ from trunktune.runtime.process import quiet_libraries
         report,
         schedule,
         score,
+        serve,
         sweep,
         versions,
     ],

@@ -93,12 +93,20 @@ def _is_summary_or_empty(path: Path) -> bool:
     return isinstance(document, dict) and "run_id" in document
 
 
+config_option = click.option(
+    "--config", metavar="C", help="A YAML file, or the name of a bundled one."
+)
+set_option = click.option(
+    "--set", "changes", metavar="KEY=VALUE", multiple=True, help="Set a parameter."
+)
+
+
 def with_config(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options of `ConfigOptions`, and pass them to the command as its first argument."""
 
-    @click.option("--config", metavar="C", help="A YAML file, or the name of a bundled one.")
+    @config_option
     @click.option("--data", metavar="SOURCE", help="Use this file, folder, URL or Hub id.")
-    @click.option("--set", "changes", metavar="KEY=VALUE", multiple=True, help="Set a parameter.")
+    @set_option
     @functools.wraps(command)
     def run(config: str | None, data: str | None, changes: tuple[str, ...], **others: Any) -> None:
         if config is None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cli.options import ROOT
-from cli.terminal import say
+from cli.terminal import TerminalHandler
 
 if TYPE_CHECKING:
     from trunktune.flow.config_file import ConfigFile
@@ -18,18 +18,6 @@ STAGES = ("staging", "production")
 os.environ.setdefault("ZENML_ANALYTICS_OPT_IN", "false")
 os.environ.setdefault("ZENML_ENABLE_RICH_TRACEBACK", "false")
 os.environ.setdefault("ZENML_DISABLE_STEP_NAMES_IN_LOGS", "true")
-
-
-class _TerminalHandler(logging.Handler):
-    """Print trunktune's messages and ZenML's warnings. The dashboard still gets every line."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        message = record.getMessage()
-        if "global active stack to default" in message:  # Every new store warns of this.
-            return
-        is_ours = record.name.split(".")[0] in ("trunktune", "steps", "zenml_glue")
-        if is_ours or (record.name.startswith("zenml") and record.levelno == logging.WARNING):
-            say(message, "yellow" if record.levelno >= logging.WARNING else None)
 
 
 @cache
@@ -51,7 +39,7 @@ def open_store() -> Any:
         root.handlers = [
             handler for handler in root.handlers if not isinstance(handler, ZenMLConsoleHandler)
         ]
-        root.addHandler(_TerminalHandler())
+        root.addHandler(TerminalHandler())
     set_custom_source_root(str(ROOT))
     os.environ[LOG_FOLDER_VARIABLE] = str(Path(get_global_config_directory(), "opened-files"))
     # Their materializers are unused, and importing their libraries takes a third of a cached run.

@@ -1,5 +1,6 @@
 """Print to the terminal."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -23,6 +24,18 @@ def say(text: str = "", style: str | None = None) -> None:
 def warn(*warnings: str) -> None:
     for warning in warnings:
         say(warning, "yellow")
+
+
+class TerminalHandler(logging.Handler):
+    """Print trunktune's messages and ZenML's warnings. The dashboard still gets every line."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if "global active stack to default" in message:  # Every new store warns of this.
+            return
+        is_ours = record.name.split(".")[0] in ("trunktune", "steps", "zenml_glue")
+        if is_ours or (record.name.startswith("zenml") and record.levelno == logging.WARNING):
+            say(message, "yellow" if record.levelno >= logging.WARNING else None)
 
 
 def new_table(*columns: str) -> Table:

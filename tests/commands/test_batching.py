@@ -1,4 +1,4 @@
-"""Batched answers equal those of `Model.reply`, whenever their requests come and go."""
+"""What stands behind `serve`'s routes: its batches, and the version that it has loaded."""
 
 import asyncio
 import threading
@@ -7,10 +7,13 @@ import time
 import pytest
 import torch
 
+from endpoints import scripted_endpoint
 from parcels import Depot, parcel_rows
+from support import config_for
+from trunktune import UserError
 from trunktune.commands.serve import batching, following
 from trunktune.commands.serve.batching import Batcher, QueueFullError
-from trunktune.commands.serve.deployment import Deployment
+from trunktune.commands.serve.deployment import Deployment, deploy
 from trunktune.commands.serve.following import StageFollower
 from trunktune.contenders.model import Model
 
@@ -136,6 +139,30 @@ def test_a_failed_batch_leaves_the_next_one_working(rambler, batcher, monkeypatc
         broken.setattr(rambler, "generate_ids", lambda *_: 1 / 0)
         asyncio.run(batcher.ask(rambler, questions))
     assert asyncio.run(batcher.ask(rambler, questions, 3))[0].tokens == 3
+
+
+def test_a_model_without_a_cascade_gets_a_fallback_only_with_a_threshold(
+    base_model, tmp_path, caplog
+):
+    depot = Depot(base_model, tmp_path)
+    data = depot.data(validation=parcel_rows(range(300, 400)), answers={"type": "label"})
+    model = Model(depot.train(data).path)
+    with scripted_endpoint(lambda request: "BIKE") as server:
+
+        def deployed(model, **serving):
+            changes = {
+                "evaluation": {"rivals": {"big": {"endpoint": server.config}}},
+                "serving": {"fallback": "big", **serving},
+            }
+            config = config_for(base_model, "unused", answers={"type": "label"}, **changes)
+            return deploy(model, "parcels", None, None, config.serving, config)
+
+        assert deployed(model).fallback is None and "every request itself" in caplog.text
+        pair = deployed(model, min_confidence=0.7)
+        assert pair.threshold == 0.7
+        assert pair.fallback.ask(*model.questions_of(["parcel 1 is heavy"])).text == "bike"
+        with pytest.raises(UserError, match="no calibrated confidence"):
+            deployed(Model(depot.model().path), min_confidence=0.7)
 
 
 def test_a_stage_is_followed_only_to_a_version_that_loads_and_is_still_there(monkeypatch, caplog):

@@ -5,13 +5,27 @@ import html
 import json
 import re
 import shutil
+import signal
 import subprocess
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+from openai import APIConnectionError, OpenAI
 
 from forks import PACKAGES
-from support import ROOT, check_named, check_results, colour_rows, project_in, ran, write_rows
+from servers import free_port, wait_until
+from support import (
+    ROOT,
+    Project,
+    chat,
+    check_named,
+    check_results,
+    colour_rows,
+    project_in,
+    ran,
+    write_rows,
+)
 from tiny_tokenizers import CHATML
 
 EVALUATION = {"evaluate_tuned", "compare"}
@@ -29,6 +43,31 @@ STORED_ARTIFACTS = """
 
 def page_of(summary):
     return html.unescape(Path(summary["report"]).read_text())
+
+
+@contextmanager
+def serving(project, *options):
+    """Yield a function that gives a question's answer and version, and never retries a request."""
+    port = free_port()
+    server = project.start("serve", "--port", port, *options)
+    client = OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="unused", max_retries=0)
+
+    def is_ready():
+        with suppress(APIConnectionError):
+            return client.models.list()
+
+    def ask(question):
+        reply = client.chat.completions.create(model="gpt-4o", messages=chat(question))
+        return reply.choices[0].message.content, reply.trunktune["version"]
+
+    try:
+        wait_until(is_ready, "the server")
+        yield ask
+    finally:
+        with suppress(ProcessLookupError):
+            server.send_signal(signal.SIGTERM)
+        done = server.wait()
+        assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_a_model_from_first_run_to_rollback(base_model, tmp_path):
@@ -76,7 +115,17 @@ def test_a_model_from_first_run_to_rollback(base_model, tmp_path):
     assert json.loads((tmp_path / "out" / "trunktune.json").read_text())["agrees"]
     assert "version 2" in (tmp_path / "out" / "README.md").read_text()
 
-    project.run("promote", "--version", "1")
+    with serving(project) as ask:
+        assert ask("item 7 is green") == ("green", "2")
+        project.run("promote", "--version", "1")
+        wait_until(lambda: ask("item 7 is green")[1] == "1", "the server to follow the rollback")
+    replica = Project(tmp_path / "out", {})
+    replica.copies_empty_store = False
+    replica.command = lambda *arguments: [*project.program, *map(str, arguments)]
+    with serving(replica, "--model", ".") as ask:
+        assert ask("item 7 is green") == ("green", "2")
+    assert not (replica.folder / "zenml").exists()
+
     project.run("report", "--version", "2", "--output", "old.html")
     page = (tmp_path / "old.html").read_text()
     assert re.search("Version 2 .*was promoted to staging", page)

@@ -7,7 +7,7 @@ from trunktune.config import Config, ServingConfig
 from trunktune.contenders.fallback import Fallback
 from trunktune.contenders.model import Model
 from trunktune.errors import UserError
-from trunktune.models.cascade import Cascade
+from trunktune.models.cascade import Cascade, CascadeManifest
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +50,8 @@ def deploy(
             "This model has no calibrated confidence, so a threshold cannot be used. Remove "
             "serving.min_confidence and serving.fallback, or serve another version."
         )
+    if config and serving.fallback and threshold is not None and not cascade:
+        cascade = _unevaluated_cascade(model, threshold, serving.fallback, config)
     fallback = None
     if cascade and (config is None or serving.fallback):
         fallback = Fallback(cascade, config)
@@ -57,7 +59,8 @@ def deploy(
         # A rollback to a version from before the cascade must still go through.
         logger.warning(
             f"This model was not evaluated with the fallback {serving.fallback}, so it answers "
-            "every request itself. Run the config, and serve that version or its export."
+            "every request itself. Run the config and serve that version or its export, or set "
+            "serving.min_confidence."
         )
     model.stored.check_files()
     (question,) = model.questions_of([dict.fromkeys(model.columns, "Hello") or "Hello"])
@@ -66,3 +69,26 @@ def deploy(
     for note in model.notes:
         logger.warning(note)
     return Deployment(model, name, version, threshold, fallback)
+
+
+def _unevaluated_cascade(model: Model, threshold: float, name: str, config: Config) -> Cascade:
+    """Pair a model that has no cascade of its own with the config's fallback and threshold."""
+    rival = config.evaluation.rivals.get(name)
+    if rival is None or rival.endpoint is None or rival.shots:
+        raise UserError(
+            f"serving.fallback: this model was not evaluated with {name}, so that must be a rival "
+            "with an endpoint and without shots. Or run the config, and serve that version."
+        )
+    logger.warning(f"This model was not evaluated together with the fallback {name}.")
+    stored = model.stored.manifest
+    assert stored.form
+    manifest = CascadeManifest(
+        threshold=threshold,
+        fallback=name,
+        rival=rival,
+        default_system=config.prompt.system,
+        form=stored.form,
+        output_pattern=stored.patterns.output,
+        token_limit=model.token_limit,
+    )
+    return Cascade.write(manifest)
