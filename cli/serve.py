@@ -73,8 +73,8 @@ def _settings_without_a_config(changes: tuple[str, ...]) -> "Config":
                 f"--set {change}: without --config, only these keys can be set: "
                 f"{', '.join(KEYS_WITHOUT_A_CONFIG)}."
             )
-    required = {"base_model": {"id": "unused"}, "data": {"source": "unused"}}
-    return parse_parameters(required, Path.cwd(), changes, "--set")
+    placeholders = {"base_model": {"id": "unused"}, "data": {"source": "unused"}}
+    return parse_parameters(placeholders, Path.cwd(), changes, "--set", required="none")
 
 
 def _open_model(location: str | Path, settings: "Config") -> "Model":
