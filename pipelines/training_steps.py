@@ -61,6 +61,7 @@ def suite_cases(config: Config) -> dict[str, Any]:
             config.evaluation.source_column,
             files_fingerprint([suite.source]),
             suite.turns,
+            config.answers.type,
             id=cases_step(name),
         )
     return cases

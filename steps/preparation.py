@@ -111,11 +111,13 @@ def load_suite(
     source_column: str | None,
     fingerprint: str,
     turns: Turns | None = None,
+    answers_type: str = "text",
 ) -> Annotated[Prompts, "cases"]:
     from trunktune.flow.suite_cases import load_suite
 
     share_credentials([source.source])
-    cases = load_suite(name, download_uploads(source), metric, patterns, source_column, turns)
+    files = download_uploads(source)
+    cases = load_suite(name, files, metric, patterns, source_column, turns, answers_type)
     _warn(cases.manifest.notes)
     return cases
 

@@ -17,13 +17,20 @@ from support import merged
 from trunktune.answers import answer_type_for
 from trunktune.answers.multilabel import MultilabelAnswers
 from trunktune.answers.multilabel_guessing import guess_separator
+from trunktune.answers.normalizing import normalize_cases
 from trunktune.commands.audit.suspects import audit_data
 from trunktune.commands.generate.teacher import Teacher
+from trunktune.contenders.column import ColumnCompleter
+from trunktune.contenders.tfidf import MultilabelTfidfCompleter
+from trunktune.contenders.training_examples import TrainingExamples
 from trunktune.data.answer_form import AnswerForm
+from trunktune.data.io.frames import as_cell
 from trunktune.data.io.writers import TableShape, table_writer
 from trunktune.data.questions import final_questions
 from trunktune.errors import UserError
+from trunktune.evaluation.items import load_items
 from trunktune.flow.prepare import read_prompts
+from trunktune.flow.suite_cases import load_suites
 from trunktune.metrics import METRICS
 from trunktune.metrics.file_scoring import score_files
 from trunktune.metrics.metric import Attempt, has_weight
@@ -77,10 +84,20 @@ def training_questions(prompts):
         ('[1.0, "A, b", null]', ["a, b", "1"]),
         ("zoo, new, bill, NEW", ["bill", "new", "zoo"]),
         (" ", []),
+        ("{'bill', 'a, b'}", ["bill", "a, b"]),
+        ("('late',)", ["late"]),
+        ('{bill,"a, b"}', ["bill", "a, b"]),
+        ("set()", []),
+        ("{}", []),
+        ("Bill, a,B, late", ["late", "bill", "a, b"]),
     ],
 )
 def test_a_set_is_read_however_it_is_written(cell, labels):
     assert TAGS.normalize(cell) == json.dumps(labels)
+
+
+def test_a_python_set_in_a_dataframe_is_a_sorted_list():
+    assert as_cell({"late", "bill"}) == ["bill", "late"]
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv", "xlsx"])
@@ -113,6 +130,52 @@ def test_mistakes_in_the_data_or_the_config_are_named(tmp_path):
     with pytest.raises(UserError, match="'Tags:'"):
         read("bill", prompt={"output": "Tags: {a}"})
     assert 'answers.separator: ";"' in read("bill;late", "bill").manifest.form_notes[-1]
+    assert "'NaN' is read as a label" in read("bill", "NaN").manifest.form_notes[-1]
+    cell = "bill, late (days, weeks)"
+    assert "'late (days', look like a part" in read(cell).manifest.form_notes[-1]
+    whole = read(cell, answers={"labels": ["bill", "late (days, weeks)"]})
+    assert training_questions(whole)[0].reference == '["bill", "late (days, weeks)"]'
+
+
+def test_a_rejected_set_is_written_like_the_chosen_one(tmp_path):
+    rejected = ["Late, bill", "", "bill", "No, sorry."]
+    rows = [{"q": f"ticket {n}", "a": "bill", "rejected": text} for n, text in enumerate(rejected)]
+    rows.append({"q": "last", "a": "late", "rejected": "bill"})
+    _, prompts = read_prompts(config_for(tmp_path / "pairs.jsonl", rows))
+    written = [chat.messages[-1].content for chat in prompts.conversations("train")]
+    assert written == ['["bill", "late"]', "[]", "bill", "No, sorry.", '["bill"]']
+
+
+def test_an_empty_cell_of_a_suite_is_the_empty_set(tmp_path):
+    config = config_for(tmp_path / "cases.csv", [{"q": "one", "a": "bill"}, {"q": "two", "a": ""}])
+    suite = {"source": config.data.source, "floor": 0.5}
+    config = config_for(
+        tmp_path / "tags.csv", tickets([["bill"]]), evaluation={"suites": {"s": suite}}
+    )
+    cases = normalize_cases(load_suites(config)["s"], TAGS)
+    assert [item.first.reference for item in load_items(cases, "test", None, 0)] == [
+        '["bill"]',
+        "[]",
+    ]
+
+
+def test_the_earlier_turns_of_chats_with_sets(tmp_path):
+    rows = []
+    for number in range(6):
+        texts = [f"invoice delayed {number}", "bill, late", f"missing {number}", "lost"]
+        turns = zip(["user", "assistant"] * 2, texts, strict=True)
+        rows.append(
+            {"messages": [{"role": role, "content": text} for role, text in turns], "old": "lost"}
+        )
+    changes = {"prompt": {"input": None, "output": None}, "answers": {"labels": list(WORDS)}}
+    _, prompts = read_prompts(config_for(tmp_path / "chats.jsonl", rows, **changes))
+    assert "In 6 training chats" in prompts.manifest.form_notes[-1]
+
+    items = load_items(prompts, "train", None, 0, "all")[:2]
+    column = ColumnCompleter("old", "old", blank_is_an_answer=True).complete(items, None)
+    assert [reply.ending for reply in column] == ["unanswerable", "stop"]
+    tfidf = MultilabelTfidfCompleter("words", TrainingExamples(prompts, prompts, "all"))
+    assert [reply.text for reply in tfidf.complete(items, None)] == ['["bill", "late"]', '["lost"]']
 
 
 @pytest.mark.parametrize(
@@ -120,6 +183,9 @@ def test_mistakes_in_the_data_or_the_config_are_named(tmp_path):
     [
         (json.dumps, ","),
         (", ".join, ","),
+        (lambda tags: str(tuple(tags)), ","),
+        (lambda tags: "None" if tags == ["bill"] else str(tags), ","),
+        (lambda tags: json.dumps(dict.fromkeys(tags, 1)), None),
         ("|".join, "|"),
         (lambda tags: tags[0], None),
         (lambda tags: "bill, refund" if "bill" in tags else tags[0], None),

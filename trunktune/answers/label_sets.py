@@ -1,5 +1,6 @@
 """Read a set of labels as people write it, and write it as a model does: as a JSON list."""
 
+import csv
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -10,17 +11,22 @@ from trunktune.data.cells import BadRecord, as_text, parse_structure
 DEFAULT_SEPARATOR = ","
 USUAL_SEPARATORS = ("\n", "|", ";", ",")
 """Those come first that a label is least likely to contain."""
+MISSING_VALUE_WORDS = frozenset({"none", "null", "nan", "na", "n/a", "#n/a", "<na>", "\\n", "-"})
+"""What programs and people write for an empty cell, in lower case. Each may also be a label."""
 _QUOTED_LIST = re.compile(r"""\[\s*["']""")
+_PYTHON_SET_OR_TUPLE = re.compile(r"""(?:set)?\(\s*(['"].*|)\)|\{\s*('.*)\}""", re.DOTALL)
+_POSTGRES_ARRAY = re.compile(r"\{([^{}\r\n]*)\}")
+_JSON_KEY = re.compile(r'\{\s*"[^"]*"\s*:')
 _ONE_PAIR_OF_BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 
 
 def split_labels(text: str, separator: str) -> list[str]:
     """Return the labels in a list or in separated text, as they are spelt and with any repeats.
 
-    A list may be in JSON, in Python's notation, or without quotes, as Spark writes it.
+    Besides what `collection_in` reads, a list may be without quotes, as Spark writes it.
     """
     text = text.strip()
-    values = list_in(text)
+    values = collection_in(text)
     if values is None:
         if _QUOTED_LIST.match(text):
             raise BadRecord(f"{text!r:.80} starts as a list, but is none. Check its quotes.")
@@ -30,6 +36,17 @@ def split_labels(text: str, separator: str) -> list[str]:
     if any(isinstance(value, list | dict) for value in values):
         raise BadRecord(f"{text!r:.80} has a list or an object where a label should be.")
     return [label for value in values if (label := as_text(value).strip())]
+
+
+def collection_in(text: str) -> list[Any] | None:
+    """Return the items of a list, of Python's set or tuple, or of PostgreSQL's array, or None."""
+    text = text.strip()
+    if python := _PYTHON_SET_OR_TUPLE.fullmatch(text):
+        return list_in(f"[{python[1] or python[2] or ''}]")
+    array = _POSTGRES_ARRAY.fullmatch(text)
+    if array and len(text) <= csv.field_size_limit() and not _JSON_KEY.match(text):
+        return list(next(csv.reader([array[1]], escapechar="\\", skipinitialspace=True), []))
+    return list_in(text)
 
 
 def list_in(text: str) -> list[Any] | None:

@@ -16,14 +16,15 @@ from trunktune.answers.label import LabelAnswers, label_key
 from trunktune.answers.label_report import multilabel_report
 from trunktune.answers.label_sets import (
     DEFAULT_SEPARATOR,
+    MISSING_VALUE_WORDS,
     USUAL_SEPARATORS,
+    collection_in,
     format_labels,
     labels_of,
-    list_in,
     split_labels,
 )
 from trunktune.answers.multilabel_decoder import MultilabelDecoder
-from trunktune.answers.multilabel_guessing import guess_separator
+from trunktune.answers.multilabel_guessing import guess_separator, has_balanced_brackets
 from trunktune.config import SPLITS, AnswersConfig
 from trunktune.data.answer_form import AnswerForm
 from trunktune.data.cells import BadRecord
@@ -61,7 +62,7 @@ class MultilabelAnswers(AnswerType):
     @classmethod
     def guessed_config(cls, questions: Iterable[Question]) -> AnswersConfig:
         answers = [question.reference for question in questions if not question.answer.is_empty]
-        are_lists = all(list_in(answer) is not None for answer in answers)
+        are_lists = all(collection_in(answer) is not None for answer in answers)
         return AnswersConfig(
             type="multilabel", separator=None if are_lists else guess_separator(answers)
         )
@@ -69,8 +70,9 @@ class MultilabelAnswers(AnswerType):
     @classmethod
     def from_data(cls, prompts: Prompts, config: AnswersConfig) -> tuple[Self, list[str]]:
         separator = config.separator or DEFAULT_SEPARATOR
+        given = cls(AnswerForm(labels=_given_labels(config), label_separator=separator))
         sets: dict[str, list[list[str]]] = {
-            split: list(_label_sets(prompts, split, separator)) for split in SPLITS
+            split: list(_label_sets(prompts, split, given)) for split in SPLITS
         }
         counts: dict[str, Counter[str]] = {
             split: Counter(label for labels in sets[split] for label in labels) for split in SPLITS
@@ -81,13 +83,15 @@ class MultilabelAnswers(AnswerType):
                 "answers.type is multilabel, but no answer has a label. Check prompt.output, or "
                 "give answers.labels."
             )
-        single, notes = LabelAnswers.from_counts(counts, split, _given_labels(config))
+        single, notes = LabelAnswers.from_counts(counts, split, given.form.labels)
         if empty := sets[split].count([]):
             notes.append(
                 f"{empty:,} of {len(sets[split]):,} answers of the {split} split are empty, which "
                 "means that no label applies. Remove any record that has just not been labelled."
             )
         notes += _other_separator_notes(single, separator)
+        if not config.labels:
+            notes += _doubtful_label_notes(single.form.labels)
         largest = max(map(len, sets[split]), default=0) or len(single.form.labels)
         form = AnswerForm(
             labels=single.form.labels, label_separator=separator, max_labels=2 * largest
@@ -110,7 +114,15 @@ class MultilabelAnswers(AnswerType):
 
     def split(self, text: str) -> list[str]:
         """Return the labels as the text spells them. Raise `BadRecord` for a broken list."""
-        return split_labels(text, self.form.label_separator or DEFAULT_SEPARATOR)
+        pieces = split_labels(text, self._separator)
+        if not self._pieces_of_labels or collection_in(text) is not None:
+            return pieces
+        labels = []
+        while pieces:
+            count, label = self._label_at_start(pieces)
+            labels.append(label)
+            del pieces[:count]
+        return labels
 
     def write(self, labels: Iterable[str]) -> str:
         """Return a set in the trained spelling and order. Unknown labels come last."""
@@ -187,6 +199,30 @@ class MultilabelAnswers(AnswerType):
     ) -> dict[str, Any]:
         return {"labels": multilabel_report(answers, calibration)}
 
+    @property
+    def _separator(self) -> str:
+        return self.form.label_separator or DEFAULT_SEPARATOR
+
+    @cached_property
+    def _pieces_of_labels(self) -> list[tuple[list[str], str]]:
+        """The labels that the separator would cut up, after their pieces. The longest is first.
+
+        Where every piece is a label too, separated text stands for those.
+        """
+        found = []
+        for label in self.form.labels:
+            keys = list(filter(None, map(label_key, label.split(self._separator))))
+            if len(keys) > 1 and not all(map(self.single.label_for, keys)):
+                found.append((keys, label))
+        return sorted(found, key=lambda entry: -len(entry[0]))
+
+    def _label_at_start(self, pieces: Sequence[str]) -> tuple[int, str]:
+        """Return how many pieces of separated text make its first label, and that label."""
+        for keys, label in self._pieces_of_labels:
+            if list(map(label_key, pieces[: len(keys)])) == keys:
+                return len(keys), label
+        return 1, pieces[0]
+
     @cached_property
     def _ranks(self) -> dict[str, int]:
         return {label: rank for rank, label in enumerate(self.form.labels)}
@@ -202,13 +238,13 @@ def _given_labels(config: AnswersConfig) -> list[str]:
     return list(dict.fromkeys(label.strip() for label in config.labels or ()))
 
 
-def _label_sets(prompts: Prompts, split: str, separator: str) -> Iterator[list[str]]:
+def _label_sets(prompts: Prompts, split: str, reader: MultilabelAnswers) -> Iterator[list[str]]:
     """Yield the labels of each answer. A broken list is left for `validate` to report."""
     for conversation in prompts.main_conversations(split):
         for question in final_questions(conversation):
             if question.has_answer_field(prompts.manifest.needs_answers):
                 with suppress(BadRecord):
-                    yield list(dict.fromkeys(split_labels(question.reference, separator)))
+                    yield list(dict.fromkeys(reader.split(question.reference)))
 
 
 def _other_separator_notes(single: LabelAnswers, separator: str) -> Iterator[str]:
@@ -224,3 +260,18 @@ def _other_separator_notes(single: LabelAnswers, separator: str) -> Iterator[str
                 f"{len(joined):,} labels, such as {joined[0]!r:.60}, look like several. If they "
                 f"are, set answers.separator: {json.dumps(other)}."
             )
+
+
+def _doubtful_label_notes(labels: Sequence[str]) -> Iterator[str]:
+    """Name the labels that are more likely to come from how the cells were saved."""
+    for label in labels:
+        if label.casefold() in MISSING_VALUE_WORDS:
+            yield (
+                f"{label!r} is read as a label, and is trained and scored as one. If it means that "
+                "no label applies, empty those cells."
+            )
+    if pieces := [label for label in labels if not has_balanced_brackets(label)]:
+        yield (
+            f"{len(pieces):,} labels, such as {pieces[0]!r:.60}, look like a part of one that has "
+            "the separator in it. If they are, list the whole labels in answers.labels."
+        )

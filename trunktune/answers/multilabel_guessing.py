@@ -5,7 +5,12 @@ from collections.abc import Sequence
 from itertools import chain
 
 from trunktune.answers.label import LabelAnswers, label_key
-from trunktune.answers.label_sets import DEFAULT_SEPARATOR, USUAL_SEPARATORS, list_in
+from trunktune.answers.label_sets import (
+    DEFAULT_SEPARATOR,
+    MISSING_VALUE_WORDS,
+    USUAL_SEPARATORS,
+    collection_in,
+)
 
 MIN_SHARE_WITH_SEVERAL = 0.05
 MAX_ODD_SHARE = 0.05
@@ -16,7 +21,8 @@ _NUMBER = re.compile(r"[-+]?(\d{1,3}(,\d{3})+(\.\d+)?|\d+(,\d+)?)")
 
 def guess_separator(answers: Sequence[str]) -> str | None:
     """Return the separator under which the answers are sets of labels, or None if there is none."""
-    lists = [values for values in map(list_in, answers) if values is not None]
+    answers = [text for text in answers if text.strip().casefold() not in MISSING_VALUE_WORDS]
+    lists = [values for values in map(collection_in, answers) if values is not None]
     if len(lists) >= (1 - MAX_ODD_SHARE) * len(answers):
         are_texts = all(isinstance(value, str) for value in chain.from_iterable(lists))
         return DEFAULT_SEPARATOR if are_texts and _are_label_sets(lists) else None
@@ -53,7 +59,10 @@ def _are_separated_labels(sets: Sequence[Sequence[str]]) -> bool:
     )
 
 
+def has_balanced_brackets(text: str) -> bool:
+    return all(text.count(pair[0]) == text.count(pair[1]) for pair in ("()", "[]", "{}"))
+
+
 def _looks_like_a_label(text: str) -> bool:
-    is_balanced = all(text.count(pair[0]) == text.count(pair[1]) for pair in ("()", "[]", "{}"))
     is_sentence = len(text.split()) > MAX_WORDS_IN_A_LABEL or text.endswith((".", "!", "?", "。"))
-    return is_balanced and not is_sentence
+    return has_balanced_brackets(text) and not is_sentence

@@ -10,7 +10,7 @@ from trunktune.config import SPLITS, AnswersConfig
 from trunktune.data.cells import BadRecord
 from trunktune.data.conversation import Conversation
 from trunktune.data.prompts import Prompts
-from trunktune.data.questions import final_questions
+from trunktune.data.questions import final_questions, scored_questions
 from trunktune.data.record_reading import BadRecordLog
 from trunktune.runtime.local_files import scratch_folder, write_json_lines
 
@@ -32,6 +32,7 @@ def normalize_answers(
     kept = Counter[str]()
     rewritten = Counter[str]()
     invalid: dict[str, list[str]] = {}
+    unlike_final: list[str] = []
 
     def normalized(split: str) -> Iterator[dict[str, Any]]:
         main_records = prompts.manifest.records[split] - prompts.manifest.mixed_in.get(split, 0)
@@ -43,6 +44,9 @@ def normalize_answers(
                 if index < main_records:
                     for question in answered_questions(conversation):
                         answer_type.validate(question.answer)
+                    _normalize_rejected(conversation, answer_type)
+                    if split == "train" and _has_turn_in_another_form(conversation, answer_type):
+                        unlike_final.append(conversation.origin)
             except BadRecord as error:
                 if split == "train" or config.labels:
                     skipped.add(conversation.origin, error)
@@ -59,6 +63,12 @@ def normalize_answers(
         notes.append(f"Skipped {len(skipped.found):,} bad records; `audit` lists them all.")
         notes += skipped.found[:SKIPPED_RECORDS_NAMED]
     notes += answer_type.normalizing_notes(rewritten["train"], invalid)
+    if unlike_final:
+        notes.append(
+            f"In {len(unlike_final):,} training chats (first: {unlike_final[0]}), an earlier "
+            f"answer is trained as it is written, which is not how a {answer_type.name} model must "
+            "answer. Write it as `inspect` shows the last one, or give it `weight: 0`."
+        )
     form = answer_type.form.model_copy(update={"spaces_after_prompts": _usual_spaces(prompts)})
     records = {split: kept[split] for split in SPLITS}
     changes = {"records": records, "form": form, "form_notes": notes}
@@ -110,6 +120,35 @@ def _normalize(
             answer.content = text
             answer.trusted = []
     return changed
+
+
+def _normalize_rejected(conversation: Conversation, answer_type: AnswerType) -> None:
+    """Write a rejected answer like the chosen one, or the form alone would tell them apart.
+
+    It is left alone where its form is all that is wrong with it.
+    """
+    for question in answered_questions(conversation):
+        index = conversation.rejected_sibling(question.index)
+        if index is None or conversation.messages[index].tool_calls:
+            continue
+        rejected = conversation.messages[index]
+        text = answer_type.normalize(rejected.content)
+        is_new = text not in (rejected.content, question.answer.content)
+        if is_new and answer_type.can_be_trained(text):
+            rejected.content = text
+            rejected.trusted = []
+
+
+def _has_turn_in_another_form(conversation: Conversation, answer_type: AnswerType) -> bool:
+    """Return whether a chat trains an earlier answer that normalising would change.
+
+    Such an answer is not rewritten, because the hashes of the later prompts include it.
+    """
+    return any(
+        answer_type.normalize(question.reference) != question.reference
+        for question in scored_questions(conversation, "all")
+        if not question.answer.final and not question.calls
+    )
 
 
 def _usual_spaces(prompts: Prompts) -> int:

@@ -22,22 +22,23 @@ class ColumnCompleter(Completer):
     def complete(self, items: Sequence[Item], max_new_tokens: int | None) -> list[Reply]:
         texts = read_column(items, self.column, f"The rival {self.title}")
         # A column that is blank throughout has not been filled in.
-        if self._blank_is_an_answer and any(texts):
-            return [Reply(text) for text in texts]
-        if empty_count := texts.count(""):
+        takes_blanks = self._blank_is_an_answer and any(texts)
+        has_answer = [takes_blanks or bool(text) for text in texts]
+        if empty_count := has_answer.count(False):
             self.unsupported_reason = (
                 f"The column '{self.column}' is empty in {empty_count:,} of the items."
             )
-        is_earlier = [all(question.earlier_turn for question in item.questions) for item in items]
-        if any(is_earlier):
-            self.unsupported_reason = (
-                f"The column '{self.column}' answers only the last turn of a chat. Set "
-                "evaluation.turns: last, or remove the rival."
-            )
-            texts = [
-                "" if earlier else text for text, earlier in zip(texts, is_earlier, strict=True)
-            ]
-        return [Reply(text) if text else Reply("", "unanswerable") for text in texts]
+        for index, item in enumerate(items):
+            if all(question.earlier_turn for question in item.questions):
+                has_answer[index] = False
+                self.unsupported_reason = (
+                    f"The column '{self.column}' answers only the last turn of a chat. Set "
+                    "evaluation.turns: last, or remove the rival."
+                )
+        return [
+            Reply(text) if is_answer else Reply("", "unanswerable")
+            for text, is_answer in zip(texts, has_answer, strict=True)
+        ]
 
 
 def read_column(items: Sequence[Item], column: str, needed_by: str) -> list[str]:

@@ -7,8 +7,9 @@ from functools import cached_property
 
 from sklearn.svm import LinearSVC
 
+from trunktune.answers import answer_type_for
 from trunktune.answers.decoding import Reply
-from trunktune.answers.label_sets import format_labels, labels_of
+from trunktune.answers.label_sets import format_labels
 from trunktune.contenders.completer import Completer
 from trunktune.contenders.multilabel_classifier import (
     MultilabelClassifier,
@@ -90,6 +91,8 @@ class MultilabelTfidfCompleter(Completer):
     def _classifier(self) -> MultilabelClassifier:
         examples = self._examples
         validation = examples.load_split("validation")
+        # The earlier answers of a chat are as the data wrote them, and may be separated text.
+        labels_of = answer_type_for(examples.history.manifest.form).output_value
         return best_multilabel_classifier(
             examples.training_features,
             [labels_of(question.reference) for question in examples.training],

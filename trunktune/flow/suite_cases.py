@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from trunktune.answers.label_sets import DEFAULT_SEPARATOR
+from trunktune.answers.multilabel import MultilabelAnswers
+from trunktune.answers.normalizing import normalize_cases
 from trunktune.config import (
     Config,
     DataConfig,
@@ -12,6 +15,7 @@ from trunktune.config import (
     Turns,
 )
 from trunktune.contenders.column import read_column
+from trunktune.data.answer_form import AnswerForm
 from trunktune.data.leakage import PromptHashRule, hashes_of_questions
 from trunktune.data.patterns import without_literal_text
 from trunktune.data.prompts import Prompts, build_prompts
@@ -30,7 +34,13 @@ def load_suites(config: Config) -> dict[str, Prompts]:
     source_column = config.evaluation.source_column
     return {
         name: load_suite(
-            name, suite.only(SourceConfig), str(suite.metric), patterns, source_column, suite.turns
+            name,
+            suite.only(SourceConfig),
+            str(suite.metric),
+            patterns,
+            source_column,
+            suite.turns,
+            config.answers.type,
         )
         for name, suite in suites_of(config).items()
     }
@@ -54,6 +64,7 @@ def load_suite(
     patterns: PatternConfig,
     source_column: str | None,
     turns: Turns | None = None,
+    answers_type: str = "text",
 ) -> Prompts:
     """A table gets the main data's prompt format. Any other data format is asked as it stands."""
     scoring_metric = metric_named(metric)
@@ -61,7 +72,12 @@ def load_suite(
         cases = _read_cases(DataConfig(**dict(source)), patterns)
         manifest = cases.manifest.model_copy(update={"suite_turns": turns or "last"})
         cases = Prompts.seal(cases.path, manifest)
-        _check_every_case_counts(cases, scoring_metric, source_column)
+        as_scored = cases
+        if answers_type == MultilabelAnswers.name and scoring_metric.needs_answers:
+            # An empty cell is then an answer. Which labels there are is not known yet.
+            any_labels = MultilabelAnswers(AnswerForm(label_separator=DEFAULT_SEPARATOR))
+            as_scored = normalize_cases(cases, any_labels)
+        _check_every_case_counts(as_scored, scoring_metric, source_column)
     except UserError as error:
         raise UserError(f"evaluation.suites.{name}: {error}") from None
     return cases

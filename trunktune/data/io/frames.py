@@ -6,7 +6,7 @@ pandas is never imported here: a caller who has a frame has imported it already.
 import json
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -93,6 +93,8 @@ def _as_json_value(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, Set):
+        return sorted(value, key=str)  # Its own order differs from one process to the next.
     return None if type(value).__name__ in ("NAType", "NaTType") else to_text(value)
 
 
