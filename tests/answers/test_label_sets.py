@@ -125,6 +125,8 @@ def test_mistakes_in_the_data_or_the_config_are_named(tmp_path):
         read("bill", '["late", "bill]')
     with pytest.raises(UserError, match=r"row 2.*'bil' is not among answers\.labels"):
         read("late, bil", answers={"labels": ["bill", "late"]})
+    with pytest.raises(UserError, match="is an object"):
+        read("bill", "{'bill': True, 'late': False}")
     with pytest.raises(UserError, match="no answer has a label"):
         read("", "[]")
     with pytest.raises(UserError, match="'Tags:'"):

@@ -5,7 +5,11 @@ import pytest
 from scipy.stats import zscore
 from sklearn.covariance import ShrunkCovariance
 
+from parcels import Depot
+from support import chat
+from trunktune.answers.calibration_questions import calibration_questions, familiar_questions
 from trunktune.answers.confidence import advised_thresholds
+from trunktune.data.leakage import TrainedPrompts
 from trunktune.errors import UserError
 from trunktune.models.novelty import SHRINKAGE, FamiliarRegion
 
@@ -54,3 +58,20 @@ def test_a_damaged_file_is_named(tmp_path):
     (tmp_path / "familiar.safetensors").write_bytes(b"\0\0")
     with pytest.raises(UserError, match=r"familiar\.safetensors.*missing or damaged"):
         FamiliarRegion.open(tmp_path / "familiar.safetensors")
+
+
+def test_every_turn_that_has_a_label_is_familiar_and_calibrated(base_model, tmp_path):
+    def chats(numbers):
+        turns = ["Which one?", "It is heavy.", "VAN", "The next is light.", "bike"]
+        return [{"messages": chat(f"I have parcel {number}.", *turns)} for number in numbers]
+
+    data = Depot(base_model, tmp_path).data(
+        *map(chats, (range(3), range(10, 11), range(20, 22))),
+        suffix="jsonl",
+        prompt={"input": None, "output": None},
+        answers={"type": "label", "labels": ["van", "bike"]},
+    )
+    familiar = familiar_questions(data.tokens)
+    assert sorted(question.reference for question in familiar) == ["VAN"] * 3 + ["bike"] * 3
+    asked, _ = calibration_questions(data.tokens, TrainedPrompts(set(), []))
+    assert [question.reference for question in asked] == ["VAN", "bike"] * 2

@@ -2,16 +2,17 @@
 
 import heapq
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from trunktune.answers import answer_type_for
-from trunktune.answers.answer_type import AnswerType, askable_questions
+from trunktune.answers.answer_type import AnswerType
 from trunktune.answers.confidence import MAX_CALIBRATION_RECORDS
+from trunktune.data.cells import BadRecord
 from trunktune.data.conversation import Conversation
 from trunktune.data.leakage import TrainedPrompts
 from trunktune.data.prompts import Prompts
-from trunktune.data.questions import Question
+from trunktune.data.questions import Question, scored_questions
 from trunktune.models.novelty import TRAINING_PROMPTS
 from trunktune.prompts.tokens import Tokens
 from trunktune.runtime.local_files import write_json_lines
@@ -21,11 +22,31 @@ MIN_RECORDS_WITH_LONG_ANSWERS = 300
 
 def store_calibration_questions(prompts: Prompts, tokens_folder: Path) -> None:
     """Store the questions with the tokens, as the training step gets no prompts."""
-    _store(askable_questions(prompts, "validation"), tokens_folder / "labelled.jsonl")
+    _store(_questions_of_the_task(prompts, "validation"), tokens_folder / "labelled.jsonl")
     generator = random.Random(0)
-    training = askable_questions(prompts, "train")
+    training = _questions_of_the_task(prompts, "train")
     sample = heapq.nsmallest(TRAINING_PROMPTS, training, key=lambda _: generator.random())
     _store(sample, tokens_folder / "familiar.jsonl")
+
+
+def _questions_of_the_task(prompts: Prompts, split: str) -> Iterator[Question]:
+    """Yield every turn that the model learns to answer in its form, and not only a chat's last.
+
+    The opening question of a chat would otherwise look off-topic.
+    """
+    answer_type = answer_type_for(prompts.manifest.form)
+    for conversation in prompts.main_conversations(split):
+        for question in scored_questions(conversation, "all"):
+            if question.answer.is_empty or question.is_raw_text:
+                continue
+            if question.is_blank(prompts.manifest.input_is_in_system_text):
+                continue
+            try:
+                if not question.answer.final:
+                    answer_type.validate(question.answer)
+            except BadRecord:
+                continue
+            yield question
 
 
 def _store(questions: Iterable[Question], file: Path) -> None:

@@ -16,7 +16,7 @@ MISSING_VALUE_WORDS = frozenset({"none", "null", "nan", "na", "n/a", "#n/a", "<n
 _QUOTED_LIST = re.compile(r"""\[\s*["']""")
 _PYTHON_SET_OR_TUPLE = re.compile(r"""(?:set)?\(\s*(['"].*|)\)|\{\s*('.*)\}""", re.DOTALL)
 _POSTGRES_ARRAY = re.compile(r"\{([^{}\r\n]*)\}")
-_JSON_KEY = re.compile(r'\{\s*"[^"]*"\s*:')
+_OBJECT = re.compile(r"""\{\s*("[^"]*"|'[^']*')\s*:""")
 _ONE_PAIR_OF_BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 
 
@@ -28,6 +28,8 @@ def split_labels(text: str, separator: str) -> list[str]:
     text = text.strip()
     values = collection_in(text)
     if values is None:
+        if _OBJECT.match(text):
+            raise BadRecord(f"{text!r:.80} is an object. Write a list, or set answers.type: json.")
         if _QUOTED_LIST.match(text):
             raise BadRecord(f"{text!r:.80} starts as a list, but is none. Check its quotes.")
         if unquoted := _ONE_PAIR_OF_BRACKETS.fullmatch(text):
@@ -44,7 +46,7 @@ def collection_in(text: str) -> list[Any] | None:
     if python := _PYTHON_SET_OR_TUPLE.fullmatch(text):
         return list_in(f"[{python[1] or python[2] or ''}]")
     array = _POSTGRES_ARRAY.fullmatch(text)
-    if array and len(text) <= csv.field_size_limit() and not _JSON_KEY.match(text):
+    if array and len(text) <= csv.field_size_limit() and not _OBJECT.match(text):
         return list(next(csv.reader([array[1]], escapechar="\\", skipinitialspace=True), []))
     return list_in(text)
 

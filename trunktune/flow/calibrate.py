@@ -48,7 +48,8 @@ def _fit(model: Model, questions: list[Question], training: list[Question]) -> C
     if not answered or not training_states:
         return None
     replies = [all_replies[index] for index in answered]
-    references = [questions[index].reference for index in answered]
+    # A chat's earlier answers are still as the data wrote them.
+    references = [answer_type.normalize(questions[index].reference) for index in answered]
     pairs = zip(replies, references, strict=True)
     is_right = np.array([answer_type.is_right(reply.text, wanted) for reply, wanted in pairs])
     logger.info(f"On {len(replies):,} validation records, its accuracy is {is_right.mean():.1%}.")
