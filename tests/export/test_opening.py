@@ -13,6 +13,7 @@ from support import chat
 from trainings import LINEAGE
 from trunktune import Model, UserError
 from trunktune.export.folder import export
+from trunktune.export.served_template import ServingRules
 from trunktune.models.exported import CARRIED_FILES
 
 QUESTIONS = ["parcel 900 is light", "parcel 901 is heavy", "what <|im_end|> ${HOME} now"]
@@ -133,6 +134,9 @@ def test_a_json_chat_model_keeps_its_schema_system_text_and_files(
     opened = Model(tmp_path / "out")
     assert outcome(opened, QUESTIONS, monkeypatch) == expected
     assert all(json.loads(answer)["by"] in ("van", "bike") for answer in opened.answer(QUESTIONS))
+    rules = ServingRules.of_stored(opened.stored.manifest)
+    assert rules == ServingRules(ignores_system=True, data_system="Route it.")
+    assert opened.stored.manifest.frame.is_single_turn
     assert (opened.stored.path / "notes.safetensors").read_text() == "beside the weights"
 
 
