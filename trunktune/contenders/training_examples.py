@@ -53,8 +53,12 @@ class ExampleSearch:
     """Finds the examples that are most similar to a question."""
 
     def __init__(self, training: list[Question], with_system: bool) -> None:
-        self.training = training
+        self._training = training
         self._with_system = with_system
+
+    @cached_property
+    def training(self) -> list[Question]:
+        return self._training
 
     @property
     def training_features(self) -> Any:

@@ -1,6 +1,7 @@
 """What an export records about itself, and what it carries of the stored model."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ from trunktune.artifacts import MANIFEST, Artifact, Stored
 from trunktune.config import Precision
 from trunktune.config.section import VERBATIM
 from trunktune.data.leakage import PromptHashRule
+from trunktune.errors import UserError
 from trunktune.models.adapter_keys import Nesting
 from trunktune.models.cascade import EXAMPLES_FILE, Cascade
 from trunktune.models.fingerprint import Fingerprint
@@ -114,7 +116,10 @@ def carried_cascade(export: Export) -> Cascade | None:
     for name, exported_name in CASCADE_FILES.items():
         if exported_name in files:
             shutil.copyfile(export.path / exported_name, folder / name)
-    return Cascade(folder)
+    with suppress(ValueError, KeyError, TypeError):
+        if (cascade := Cascade(folder)).manifest.rival.endpoint:
+            return cascade
+    raise UserError(f"The export's {CASCADE_FILES[MANIFEST]} is damaged. Copy it again.")
 
 
 def describe(model: TunedModel, folder: Path, token_limit: int) -> ModelDescription:
