@@ -1,8 +1,10 @@
 """`serve`: answer requests in OpenAI's protocol with a stored version, or with a folder."""
 
 import logging
-import threading
+import signal
+import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +15,7 @@ from cli.options import ConfigOptions, config_option, model_version_option, set_
 from cli.store import STAGES, stored_version
 from cli.terminal import TerminalHandler, say
 from trunktune.errors import UserError
+from trunktune.runtime.local_files import with_own_scratch_folders
 
 if TYPE_CHECKING:
     from trunktune.commands.serve.deployment import Deployment
@@ -46,22 +49,22 @@ def serve(
         raise click.UsageError("--model names the model itself, so leave out --version.")
     if not folder and not config:
         raise click.UsageError("Name a config with --config, or a model's folder with --model.")
+    # Until the server takes over, this removes downloads, and ends a container's first process.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     file = ConfigOptions(config, None, changes).read_for_stored_model() if config else None
     settings = file.parameters if file else _settings_without_a_config(changes)
-    from trunktune.commands.serve.server import check_address, run_server
+    from trunktune.commands.serve.server import check_address, listen, run_server
 
     check_address(settings.serving, host)
-    stopped = threading.Event()
-    if file and not folder:
-        current = _from_the_store(file, version_name, stopped)
-    else:
-        assert folder
-        current = _from_a_folder(folder, settings, file)
-    say(current().sentence())
-    try:
+    listen(host, port).close()  # A port that is in use shows before the weights load.
+    with ExitStack() as stack:
+        if file and not folder:
+            current = _from_the_store(file, version_name, stack)
+        else:
+            assert folder
+            current = _from_a_folder(folder, settings, file)
+        say(current().sentence())
         run_server(current, settings.serving, host, port)
-    finally:
-        stopped.set()
 
 
 def _settings_without_a_config(changes: tuple[str, ...]) -> "Config":
@@ -103,9 +106,9 @@ def _from_a_folder(
 
 
 def _from_the_store(
-    file: "ConfigFile", wanted: str | None, stopped: threading.Event
+    file: "ConfigFile", wanted: str | None, stack: ExitStack
 ) -> Callable[[], "Deployment"]:
-    """Load the version. Unless `wanted` names one version, follow its stage until `stopped`."""
+    """Load the version. Unless `wanted` names one, follow its stage while `stack` lasts."""
     version = stored_version(file, wanted)
     from trunktune.commands.serve.following import StageFollower
 
@@ -113,11 +116,12 @@ def _from_the_store(
         stages = list(dict.fromkeys(filter(None, [file.parameters.stage, "production"])))
     else:
         stages = [stage for stage in STAGES if stage == wanted.lower()]
-    load = partial(_load_version, file)
+    # A remote store's artifacts are copied to this machine, at every attempt to load a version.
+    load = with_own_scratch_folders(partial(_load_version, file))
     follower = StageFollower(load(str(version.name)), partial(_staged, file, stages), load)
     if stages:
         say(f"It follows the stage {', or else '.join(stages)}.", "dim")
-        threading.Thread(target=follower.follow_until, args=[stopped], daemon=True).start()
+        stack.enter_context(follower.following())
     return lambda: follower.deployment
 
 
@@ -137,8 +141,9 @@ def _load_version(file: "ConfigFile", name: str) -> "Deployment":
     config = file.parameters
     version = find_version(file.model_name, name, None)
     cascade = cascade_of(version)
-    rival = config.evaluation.rivals.get(config.serving.fallback or "")
-    if rival and rival.endpoint:
+    fallback = cascade.manifest.fallback if cascade else config.serving.fallback
+    rival = config.evaluation.rivals.get(fallback or "")
+    if config.serving.fallback and rival and rival.endpoint:
         take_key_from_secrets(rival.endpoint, file.run_options.get("secrets") or [])
     model = _open_model(adapter_of(version).load().path, config)
     return deploy(model, file.model_name, name, cascade, config.serving, config)

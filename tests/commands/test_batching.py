@@ -3,9 +3,11 @@
 import asyncio
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
+from tokenizers.decoders import ByteFallback
 
 from endpoints import scripted_endpoint
 from parcels import Depot, parcel_rows
@@ -16,6 +18,7 @@ from trunktune.commands.serve.batching import Batcher, QueueFullError
 from trunktune.commands.serve.deployment import Deployment, deploy
 from trunktune.commands.serve.following import StageFollower
 from trunktune.contenders.model import Model
+from trunktune.runtime.local_files import scratch_folder, with_own_scratch_folders
 
 
 @pytest.fixture
@@ -108,6 +111,25 @@ def test_a_long_answer_streams_and_lets_a_newcomer_join(rambler, batcher, monkey
     assert len(pieces) > 1 and expected[0].content.startswith("".join(pieces))
 
 
+def test_no_half_of_a_character_is_streamed():
+    """SentencePiece decodes a whole run of bytes as broken, while its last character is."""
+    text = "📦" * 40
+
+    def parse(prompt, ids):
+        content = ByteFallback().decode([f"<0x{byte:02X}>" for byte in ids])
+        return SimpleNamespace(content=content, calls=(), has_malformed_call=False)
+
+    model = SimpleNamespace(prompter=SimpleNamespace(parse=parse))
+    question = SimpleNamespace(conversation=SimpleNamespace(tools=[]))
+    pieces = []
+    job = batching._Job(model, question, 200, None, pieces.append)
+    job._on_loop = lambda action: action()
+    for byte in text.encode():
+        job.written.append(byte)
+        job.stream()
+    assert pieces and text.startswith("".join(pieces))
+
+
 def test_a_cancelled_request_frees_its_place_and_stops_its_row(rambler, batcher, monkeypatch):
     monkeypatch.setattr(batching, "MAX_WAITING", 2)
     gate = threading.Barrier(2)
@@ -189,4 +211,41 @@ def test_a_stage_is_followed_only_to_a_version_that_loads_and_is_still_there(mon
     assert follower.deployment.version == "1"
     monkeypatch.setattr(following, "SECONDS_BEFORE_RETRY", 0)
     follower.look()
+    assert follower.deployment.version == "2"
+
+
+def test_the_copies_of_a_version_go_with_it_or_with_its_failure_to_load():
+    folders = []
+
+    def load(version):
+        folders.append(scratch_folder())
+        if version == "broken":
+            raise OSError("no weights")
+        return Deployment(None, "parcels", version, None, None)
+
+    stage = ["broken"]
+    load_copy = with_own_scratch_folders(load)
+    follower = StageFollower(load_copy("1"), lambda: stage[0], load_copy)
+    other = scratch_folder()
+    in_flight = follower.deployment
+    follower.look()
+    stage[0] = "2"
+    follower.look()
+    assert [folder.exists() for folder in folders] == [True, False, True]
+    del in_flight
+    assert [folder.exists() for folder in folders] == [False, False, True] and other.exists()
+
+
+def test_following_ends_only_after_the_load_that_is_under_way(monkeypatch):
+    monkeypatch.setattr(following, "SECONDS_BETWEEN_LOOKS", 0)
+    is_loading = threading.Event()
+
+    def load(version):
+        is_loading.set()
+        time.sleep(0.1)
+        return Deployment(None, "parcels", version, None, None)
+
+    follower = StageFollower(Deployment(None, "parcels", "1", None, None), lambda: "2", load)
+    with follower.following():
+        assert is_loading.wait(60)
     assert follower.deployment.version == "2"

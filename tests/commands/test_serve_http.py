@@ -314,6 +314,16 @@ def test_a_stream_adds_up_to_the_whole_completion(serve, chat_model):
     assert chunks[-1].trunktune["version"] == "3"
 
 
+def test_a_stream_fails_if_its_text_turns_out_to_have_been_reasoning(serve, chat_model):
+    async def reason(model, questions, max_new_tokens, on_text):
+        on_text("Let me see")
+        return [Reply("It goes by van.", reasoning="Let me see.")]
+
+    server = serve(SimpleNamespace(ask=reason, waiting=0), chat_model)
+    with pytest.raises(openai.APIError, match="without `stream`"):
+        list(ask(server, stream=True))
+
+
 def test_tool_calls_go_out_and_come_back(serve, chat_model):
     batcher = ScriptedBatcher(Reply("<calls>", calls=(CALL, CALL)))
     server = serve(batcher, chat_model)
@@ -482,7 +492,7 @@ def test_a_hanging_fallback_holds_up_nobody_else_and_gathers_no_work(serve, monk
 def test_the_log_is_private_whole_and_says_who_answered(serve, tmp_path, monkeypatch, caplog):
     folder = tmp_path / "served"
     settings = {"threshold": 0.5, "fallback": fallback_with(lambda _: BIG), "log": str(folder)}
-    plain = serve(ScriptedBatcher(SURE), **settings)
+    plain = serve(ScriptedBatcher(SURE), sample=0, **settings)
     sampling = serve(ScriptedBatcher(SURE), sample=1, **settings)
     reply = ask(plain, chat(LIGHT, system="Old."))
     (entry,) = logged(folder)
@@ -520,6 +530,14 @@ def test_the_log_is_private_whole_and_says_who_answered(serve, tmp_path, monkeyp
     ask(plain)
     assert len(logged(folder)) == 4
     assert caplog.text.count("No space left") == 1
+
+
+def test_a_log_has_a_random_sample_by_default(serve, tmp_path):
+    fallback = fallback_with(lambda _: BIG)
+    server = serve(ScriptedBatcher(SURE), threshold=0.5, fallback=fallback, log=str(tmp_path))
+    for _ in range(2):
+        server.http.post("/predict", json={"records": [LIGHT] * 250})
+    assert 2 < sum(entry["trunktune"]["sampled"] for entry in logged(tmp_path)) < 60
 
 
 def test_another_address_needs_a_key_and_a_port_must_be_free(monkeypatch, tmp_path):

@@ -74,3 +74,10 @@ def test_a_fallback_that_cannot_work_is_refused(change, cause):
     load_config(parameters, [rival])
     with pytest.raises(UserError, match=cause):
         load_config(parameters, [rival, change])
+
+
+def test_a_fallback_cannot_have_the_name_that_the_model_answers_by():
+    parameters = {"base_model": {"id": "some/model"}, "answers": {"type": "label"}}
+    changes = ["evaluation.rivals.model.endpoint=" + ENDPOINT, "serving.fallback=model"]
+    with pytest.raises(UserError, match="Rename that rival"):
+        load_config(parameters, changes)

@@ -106,3 +106,30 @@ def test_requests_that_it_rejects_are_no_outage():
         asked = Fallback(cascade_at(server.config), None)
         assert not any(answer_of(asked, "long") for _ in range(10))
         assert answer_of(asked) == "van"
+
+
+def test_an_outage_is_reported_without_a_prompt_that_the_error_quotes(monkeypatch, caplog):
+    monkeypatch.setattr(fallback, "SECONDS_BEFORE_RETRY", 0)
+    with scripted_endpoint(lambda sent: (500, {"error": last_text(sent)})) as server:
+        asked = Fallback(cascade_at(server.config), None)
+        assert not any(answer_of(asked, "my secret") for _ in range(FAILURES_FOR_AN_OUTAGE))
+    assert "status 500" in caplog.text and "my secret" not in caplog.text
+
+
+def test_a_call_fails_once_no_caller_waits_for_it(monkeypatch, caplog):
+    monkeypatch.setattr(fallback, "FALLBACK_SECONDS", 0.05)
+    released = Event()
+    with scripted_endpoint(lambda _: "van" if released.wait(2) else "bike") as server:
+        asked = Fallback(cascade_at(server.config), None)
+        assert not any(answer_of(asked) for _ in range(FAILURES_FOR_AN_OUTAGE))
+        released.set()
+    assert "answers alone" in caplog.text
+
+
+def test_a_config_that_names_another_fallback_gets_a_warning(caplog):
+    endpoint = {"url": "http://localhost:1/v1", "model": "big"}
+    rivals = {name: {"endpoint": endpoint, "system": "Route it."} for name in ("big", "new")}
+    changes = {"evaluation": {"rivals": rivals}, "serving": {"fallback": "new"}}
+    config = config_for("m", "d", answers={"type": "label"}, **changes)
+    assert Fallback(cascade_at(endpoint), config).name == "big"
+    assert "with the fallback big, so that is asked, and not new" in caplog.text

@@ -55,7 +55,7 @@ def test_the_export_of_a_run_asks_the_fallback_as_the_evaluation_did(base_model,
         server.requests.clear()
         served = [
             fields["prediction"]
-            if model.cascade.is_confident(fields["confidence"])
+            if fields["confidence"] >= model.cascade.threshold
             else fallback.ask(question).text
             for question, fields in zip(questions, model.predict(texts), strict=True)
         ]

@@ -201,7 +201,7 @@ class ServingConfig(Section):
     max_loss: NonNegativeFloat = 0.01
     min_confidence: Share | None = None
     log: Annotated[str, Field(min_length=1)] | None = None
-    sample: Share = 0.0
+    sample: Share = 0.05
     api_key_env: VariableName | None = None
 
 

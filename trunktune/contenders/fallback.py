@@ -18,7 +18,7 @@ from trunktune.contenders.chat_client import ChatClient
 from trunktune.contenders.endpoint import Endpoint
 from trunktune.contenders.prompted import FindExamples, PromptedCompleter
 from trunktune.contenders.remote import RemoteCompleter
-from trunktune.contenders.response import Request, Response
+from trunktune.contenders.response import Request, Response, ServerError
 from trunktune.data.questions import Item, Question
 from trunktune.errors import UserError
 from trunktune.models.cascade import Cascade, CascadeManifest
@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 KEY_VARIABLE = "TRUNKTUNE_FALLBACK_KEY"
 """Without a config the key is in this variable, as a folder must not choose which one is sent."""
+FALLBACK_SECONDS = 60.0
+"""No caller waits for longer, so a call that does is a failure."""
 FAILURES_FOR_AN_OUTAGE = 3
 SECONDS_BETWEEN_PROBES = 1.0
 SECONDS_BEFORE_RETRY = 0.1
@@ -86,6 +88,11 @@ def _configured_endpoint(stored: CascadeManifest, config: Config) -> EndpointCon
             f"This version falls back on the rival {name}, but the config has no "
             f"evaluation.rivals.{name}.endpoint. Add it, to say where that rival is today."
         )
+    if config.serving.fallback not in (None, name):
+        logger.warning(
+            f"This version was evaluated with the fallback {name}, so that is asked, and not "
+            f"{config.serving.fallback}. Run the config again to evaluate the new one."
+        )
     evaluated = stored.rival.endpoint
     assert evaluated
     system = config.prompt.system if rival.system is None else rival.system
@@ -133,7 +140,8 @@ class _LiveClient(ChatClient):
 
     def __init__(self, title: str, config: EndpointConfig) -> None:
         # The package's own retries wait for up to a minute, and repeat a request that timed out.
-        super().__init__(title, config.model_copy(update={"retries": 0}))
+        limits = {"retries": 0, "timeout": min(config.timeout, FALLBACK_SECONDS)}
+        super().__init__(title, config.model_copy(update=limits))
         self._may_retry = config.retries > 0
         self._lock = Lock()
         self._failures = 0
@@ -185,6 +193,10 @@ class _LiveClient(ChatClient):
 
     def _temporary_failure(self, cause: str) -> NoReturn:
         raise _NoReplyError(f"Its last error: {cause}.")
+
+    def _cause(self, error: Exception) -> str:
+        """Leave out the endpoint's own message, as it may quote the prompt and would be logged."""
+        return f"status {error.status}" if isinstance(error, ServerError) else super()._cause(error)
 
     def _quota_message(self, cause: str) -> str:
         return f"The account at {self.config.url} has no quota left: {cause}."

@@ -189,6 +189,8 @@ def _fallback_problems(config: Config) -> Iterator[str]:
             f"serving.fallback: a server cannot pass requests on to the rival {name}. Name a rival "
             "that has an endpoint, and is not a served export."
         )
+    if name == "model":
+        yield "serving.fallback: `answered_by: model` means the tuned model. Rename that rival."
     if not ANSWER_TYPES[config.answers.type].has_confidence:
         yield (
             "serving.fallback: free text has no calibrated confidence, so the model cannot know "

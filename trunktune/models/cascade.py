@@ -59,9 +59,6 @@ class Cascade(Artifact[CascadeManifest]):
     def threshold(self) -> float:
         return self.manifest.threshold
 
-    def is_confident(self, confidence: float | None) -> bool:
-        return is_confident(confidence, self.threshold)
-
     def examples(self) -> list[Question]:
         chats = map(Conversation.from_json, self.lines("examples"))
         return [Question(chat, len(chat.messages) - 1) for chat in chats]

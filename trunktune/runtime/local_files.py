@@ -7,14 +7,20 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 MIN_FREE_BYTES = 2**16
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
+_removals: ContextVar[ExitStack | None] = ContextVar("removals", default=None)
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def json_line(value: Any) -> bytes:
@@ -28,7 +34,26 @@ def write_json_lines(path: Path, values: Iterable[Any]) -> None:
 
 def scratch_folder() -> Path:
     """Create a folder that lasts until the process ends, so that it can be read lazily."""
-    return Path(tempfile.mkdtemp(dir=_scratch_root()))
+    folder = Path(tempfile.mkdtemp(dir=_scratch_root()))
+    if removals := _removals.get():
+        removals.callback(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+def with_own_scratch_folders(load: Callable[P, T]) -> Callable[P, T]:
+    """Return a `load` whose scratch folders go when it fails, or else when its result is freed."""
+
+    def load_and_own(*arguments: P.args, **options: P.kwargs) -> T:
+        with ExitStack() as removals:
+            token = _removals.set(removals)
+            try:
+                loaded = load(*arguments, **options)
+            finally:
+                _removals.reset(token)
+            weakref.finalize(loaded, removals.pop_all().close)
+            return loaded
+
+    return load_and_own
 
 
 @cache

@@ -67,8 +67,9 @@ class _Job:
         if not self.on_text or self.guide or self.question.conversation.tools:
             return
         parsed = self.model.prompter.parse(self.prompt, self.written)
-        text = parsed.content
-        # The last word may be the start of a marker, or lack the other bytes of a character.
+        # While a character lacks bytes, SentencePiece decodes the whole run of bytes as broken.
+        text = parsed.content.rstrip("\N{REPLACEMENT CHARACTER}")
+        # The last word may be the start of a marker.
         text = text[: max(text.rfind(" "), text.rfind("\n"), len(text) - MAX_HELD_CHARACTERS, 0)]
         text = text.rstrip()
         is_plain = not (parsed.calls or parsed.has_malformed_call)

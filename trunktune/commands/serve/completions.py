@@ -10,6 +10,7 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from trunktune.commands.serve.api_errors import ApiError
 from trunktune.commands.serve.routing import Outcome
 from trunktune.data.cells import as_text
 
@@ -89,12 +90,21 @@ class CompletionStream(Response):
                     sent = settled
         finally:
             answering.cancel()
-        await self._send(send, self._last_events(answering.result(), sent), is_last=True)
+        await self._send(send, self._last_events(answering.result(), text[:sent]), is_last=True)
 
-    def _last_events(self, completion: Json, sent: int) -> bytes:
+    def _last_events(self, completion: Json, sent: str) -> bytes:
         (choice,) = completion["choices"]
         message = choice["message"]
-        rest = (message["content"] or "")[sent:]
+        content = message["content"] or ""
+        rest = content[len(sent) :]
+        if not content.startswith(sent):
+            rest = ""  # The token limit may have broken a character, and with it those before it.
+            if choice["finish_reason"] != "length":
+                raise ApiError(
+                    500,
+                    "The streamed text turned out not to be the answer, as happens when reasoning "
+                    "has no opening marker. Ask again without `stream`.",
+                )
         events = self._chunk({"content": rest}) if rest else b""
         for index, call in enumerate(message.get("tool_calls", [])):
             events += self._chunk({"tool_calls": [{"index": index} | call]})

@@ -4,7 +4,8 @@ import gc
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from trunktune.commands.serve.deployment import Deployment
 from trunktune.runtime.process import release_freed_memory
@@ -13,6 +14,7 @@ logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_LOOKS = 2.0
 SECONDS_BEFORE_RETRY = 30.0
+SECONDS_TO_FINISH_LOOK = 20.0
 
 
 class StageFollower:
@@ -34,9 +36,23 @@ class StageFollower:
         self._last_problem = ""
         self._has_switched = False
 
-    def follow_until(self, stopped: threading.Event) -> None:
-        while not stopped.wait(SECONDS_BETWEEN_LOOKS):
-            self.look()
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Look at the stage on a thread of its own, for as long as the block lasts."""
+        stopped = threading.Event()
+
+        def follow() -> None:
+            while not stopped.wait(SECONDS_BETWEEN_LOOKS):
+                self.look()
+
+        thread = threading.Thread(target=follow, name="follower", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stopped.set()
+            # Python may abort if it exits while a thread is inside torch.
+            thread.join(SECONDS_TO_FINISH_LOOK)
 
     def look(self) -> None:
         """Switch if the stage has another version. Whatever fails, the served one goes on."""

@@ -13,14 +13,13 @@ from trunktune.commands.serve.api_errors import ApiError
 from trunktune.commands.serve.batching import Batcher, QueueFullError
 from trunktune.commands.serve.deployment import Deployment
 from trunktune.commands.serve.monitoring import Metrics
-from trunktune.contenders.fallback import Fallback
+from trunktune.contenders.fallback import FALLBACK_SECONDS, Fallback
 from trunktune.data.questions import Question
 from trunktune.models.cascade import is_confident
 
 MODEL = "model"
 MAX_FALLBACK_CALLS = 32
 MAX_FALLBACK_WAITING = 1024
-FALLBACK_SECONDS = 60.0
 
 _NO_REPLY = Reply("", "unanswerable")
 
