@@ -32,14 +32,14 @@ def test_the_states_beyond_the_cut_are_those_that_scikit_learn_finds_furthest(dr
     training, validation = draw(300), draw(500)
     region = FamiliarRegion.fit(training, validation)
     oracle = ShrunkCovariance(shrinkage=SHRINKAGE / (1 + SHRINKAGE)).fit(zscore(training, axis=1))
-    furthest = np.argsort(oracle.mahalanobis(zscore(validation, axis=1)))[-9:]
+    furthest = np.argsort(oracle.mahalanobis(zscore(validation, axis=1)))[-7:]
     assert set(np.flatnonzero(region.familiarity(validation) < 1)) == set(furthest)
 
 
 def test_new_states_of_the_same_kind_keep_their_confidence_and_others_lose_it(draw, tmp_path):
     FamiliarRegion.fit(draw(300), draw(500)).store(tmp_path / "region")
     region = FamiliarRegion.open(tmp_path / "region")
-    assert (region.familiarity(draw(2000)) == 1).mean() == pytest.approx(0.98, abs=0.015)
+    assert (region.familiarity(draw(2000)) == 1).mean() == pytest.approx(0.985, abs=0.015)
     assert region.familiarity(draw(200, noise=0.5)).max() < 0.3
 
 

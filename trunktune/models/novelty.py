@@ -19,11 +19,11 @@ FAMILIAR_FILE = "familiar.safetensors"
 
 TRAINING_PROMPTS = 1000
 """The most training prompts whose states are measured."""
-FAMILIAR_QUANTILE = 0.98
+FAMILIAR_QUANTILE = 0.985
 """This share of the validation prompts keeps its whole confidence."""
 SHRINKAGE = 0.01
 """The share of the covariance that is made equal in all directions, so that it has an inverse."""
-HALVING_SHARE = 0.05
+HALVING_SHARE = 0.1
 """Past the cut, this share of the way from the median distance to the cut halves the confidence."""
 MIN_VARIANCE = 1e-3
 """States that vary less than this are not told apart, as rounding could do as much."""
