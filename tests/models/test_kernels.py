@@ -59,7 +59,7 @@ def errors(plain, fused, examples):
 @pytest.mark.parametrize("family", FUSED)
 @pytest.mark.parametrize("prepack", [False, True])
 def test_loss_and_gradient(family, trained, prepack, monkeypatch):
-    monkeypatch.setattr(layers, "uses_onednn", lambda dtype: prepack)
+    monkeypatch.setattr(layers, "gains_from_prepacking", lambda *_: prepack)
     plain, fused = plain_and_fused(family, TRAINED[trained])
     assert fuse_layers(fused) == 2
     for module in fused.modules():

@@ -81,7 +81,7 @@ def test_a_loaded_model_is_captured_with_its_check_of_token_ids(
     base_model, graphs, monkeypatch, caplog
 ):
     monkeypatch.setattr(loading, "is_capturing", graphs.is_capturing)
-    monkeypatch.setattr(loading, "fuse_layers", lambda _: 0)  # A GPU has no fused layers.
+    monkeypatch.setattr(loading, "fuse_layers", lambda *_, **__: 0)  # A GPU has no fused layers.
     model = loading.load_for_inference(
         BaseModelConfig(id=str(base_model), precision="float32"), None
     )

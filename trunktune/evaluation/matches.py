@@ -268,7 +268,8 @@ def _have_same_references(ours: Prediction, theirs: Prediction) -> bool:
 
 def _outcome(name: str, role: Role, difference: Difference, margin: float) -> str:
     low, high = difference.gain_interval()
-    allowed = f"{-100 * margin:g} points" if difference.is_of_shares else f"{-margin:g}"
+    points = "1 point" if margin == -0.01 else f"{-100 * margin:g} points"
+    allowed = points if difference.is_of_shares else f"{-margin:g}"
     if low > max(margin, 0):
         return f"Significantly better than {name}"
     if low > margin:

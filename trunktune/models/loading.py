@@ -114,7 +114,7 @@ def load_for_inference(config: BaseModelConfig, weights: Path | None) -> PreTrai
     """Load the tuned model frozen, with token trees and fused layers wherever they work."""
     model = load_tuned(config, weights).eval().requires_grad_(False)
     enable_trees(model)
-    fuse_layers(model)
+    fuse_layers(model, is_generating=True)
     embeddings = model.get_input_embeddings()
     embeddings.register_forward_pre_hook(partial(_check_token_ids, len(embeddings.weight)))
     return model

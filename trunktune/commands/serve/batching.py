@@ -27,6 +27,8 @@ MAX_BATCH = 64
 MIN_SECONDS_BEFORE_RESTART = 0.5
 WRITING_PER_READING = 4
 """A batch takes in newcomers only after it has written for this many times as long as it read."""
+ROWS_PER_STRAGGLER = 8
+"""Or it does so once only one of this many rows is left, as those few are cheap to read again."""
 MAX_HELD_CHARACTERS = 24
 
 
@@ -103,7 +105,7 @@ class _Batch:
         self._has_newcomers = has_newcomers
         self._unread = set(jobs)
         self._started = time.monotonic()
-        self._restart_time = float("inf")
+        self._restart_time: float | None = None
         self._is_stopped = False
 
     def run(self) -> None:
@@ -127,10 +129,16 @@ class _Batch:
         if job.is_over:
             return True
         job.stream()
-        if not self._is_stopped and time.monotonic() > self._restart_time:
-            has_room = sum(not each.is_over for each in self.jobs) < MAX_BATCH
-            self._is_stopped = has_room and self._has_newcomers()
+        self._is_stopped = self._is_stopped or self._should_restart()
         return self._is_stopped
+
+    def _should_restart(self) -> bool:
+        if self._restart_time is None:
+            return False
+        left = sum(not job.is_over for job in self.jobs)
+        is_cheap = left * ROWS_PER_STRAGGLER <= len(self.jobs)
+        is_due = left < MAX_BATCH and time.monotonic() > self._restart_time
+        return (is_cheap or is_due) and self._has_newcomers()
 
     def _note_as_read(self, job: _Job) -> None:
         self._unread.remove(job)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from trunktune.models.kernels.elementwise import RmsNorm, RotaryEmbedding, SwiGlu
 from trunktune.models.kernels.joined import JoinedLinear, is_frozen_linear
-from trunktune.models.kernels.products import uses_onednn
+from trunktune.models.kernels.products import gains_from_prepacking
 from trunktune.models.memory_budget import Memory
 from trunktune.tree.attention import tree_attention, uses_tree_attention
 
@@ -26,7 +26,7 @@ _CLASS_SUFFIXES = {
 }
 
 
-def fuse_layers(model: Any) -> int:
+def fuse_layers(model: Any, is_generating: bool = False) -> int:
     """Fuse every decoder layer that can be fused, and return their number.
 
     Call this last: afterwards the model must not be moved, merged or saved whole.
@@ -34,7 +34,9 @@ def fuse_layers(model: Any) -> int:
     if model.device.type != "cpu" or not uses_tree_attention(model):
         return 0
     layers = [module for module in model.modules() if _can_fuse(module)]
-    prepack = uses_onednn(model.dtype) and Memory(model).has_room_for_copies(2)
+    prepack = gains_from_prepacking(model.dtype, is_generating) and Memory(
+        model
+    ).has_room_for_copies(2)
     for layer in layers:
         layer.forward = _FusedLayer(layer, prepack)
     if prepack and layers and is_frozen_linear(head := model.get_output_embeddings()):

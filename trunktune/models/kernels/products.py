@@ -11,8 +11,9 @@ from trunktune.runtime.private.torch_internals import onednn_linear, onednn_pack
 
 MAX_ROWS_TO_TRANSPOSE = 48
 _CPU = torch.cpu.get_capabilities()
+_IS_OTHER_X86 = bool(_CPU.get("avx2")) and "intel" not in str(_CPU.get("cpu_name")).lower()
 # On AMD processors MKL leaves AVX-512 unused, and oneDNN is twice as fast. On Intel's, MKL wins.
-PREFERS_ONEDNN = bool(_CPU.get("avx512_f")) and "intel" not in str(_CPU.get("cpu_name")).lower()
+PREFERS_ONEDNN = _IS_OTHER_X86 and bool(_CPU.get("avx512_f"))
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -28,9 +29,14 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return nn.functional.linear(rows, weight, bias)
 
 
-def uses_onednn(dtype: torch.dtype) -> bool:
-    """Return whether this CPU's products in this dtype go through oneDNN rather than MKL."""
-    return bool(_CPU.get("avx512_bf16")) if dtype == torch.bfloat16 else PREFERS_ONEDNN
+def gains_from_prepacking(dtype: torch.dtype, is_generating: bool) -> bool:
+    """Return whether oneDNN's prepacked weights give the fastest products.
+
+    On AMD processors without AVX-512 they do so only for few rows, as in generation.
+    """
+    if dtype == torch.bfloat16:
+        return bool(_CPU.get("avx512_bf16"))
+    return PREFERS_ONEDNN or (is_generating and _IS_OTHER_X86 and dtype == torch.float32)
 
 
 class FrozenWeight:
