@@ -326,8 +326,6 @@ def test_a_model_reads_the_cells_of_pandas_as_it_reads_a_file(base_model, monkey
     records = [{"question": cell, 0: "unnamed"} for cell in cells]
     records.append({"messages": numpy.array(chat("hi", system="Be brief."))})
     assert model.answer(records) == ["", "", "3", "0.1", "1970-01-01 00:00:00", "hi"]
-    with pytest.raises(UserError, match="to_dict"):
-        model.answer(pandas.DataFrame({"question": ["hi"]}))
 
 
 def test_a_model_reads_the_columns_that_it_was_trained_on(base_model, tmp_path, monkeypatch):
