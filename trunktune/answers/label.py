@@ -47,6 +47,13 @@ def label_key(text: str) -> str:
     return without_zero_fractions(" ".join(folded.split()))
 
 
+def root_rule(answer_prefix: str, answer: str) -> str:
+    """Return the root of a llama.cpp grammar, in which the expression `answer` is the answer."""
+    # The prefix is required, because the server hides an answer inside open reasoning.
+    prefix = json.dumps(answer_prefix, ensure_ascii=False) if answer_prefix.strip() else ""
+    return rf'root ::= {prefix} (" " | "\n")? {answer} "\n"?'
+
+
 class LabelAnswers(AnswerType):
     name = "label"
     default_metrics = ("accuracy", "macro_f1")
@@ -130,9 +137,7 @@ class LabelAnswers(AnswerType):
     def served_request_fields(self, answer_prefix: str = "") -> dict[str, Any]:
         """Use a llama.cpp grammar, because a `response_format` would put the label in quotes."""
         choices = " | ".join(json.dumps(label, ensure_ascii=False) for label in self.form.labels)
-        # The prefix is required, because the server hides an answer inside open reasoning.
-        prefix = json.dumps(answer_prefix, ensure_ascii=False) if answer_prefix.strip() else ""
-        return {"grammar": rf'root ::= {prefix} (" " | "\n")? ({choices}) "\n"?'}
+        return {"grammar": root_rule(answer_prefix, f"({choices})")}
 
     def export_files(self, calibration: Calibration | None) -> dict[str, Any]:
         fitted = calibration.model_dump() if calibration else None

@@ -9,13 +9,12 @@ import numpy as np
 from trunktune.answers.answer_type import ScoredAnswer
 from trunktune.answers.confidence import calibration_error
 from trunktune.answers.coverage import Coverage, measure_coverage
-from trunktune.answers.label_sets import labels_of, true_labels
+from trunktune.answers.label_sets import LabelSets, labels_of, true_labels
 from trunktune.artifacts import Stored
 from trunktune.models.calibration import Calibration
 
 CONFUSIONS_SHOWN = 15
 EXAMPLES_SHOWN = 2
-LabelSets = Sequence[Sequence[str]]
 
 
 class LabelScore(Stored):

@@ -8,6 +8,8 @@ from typing import Any
 
 from trunktune.data.cells import BadRecord, as_text, parse_structure
 
+LabelSets = Sequence[Sequence[str]]
+
 DEFAULT_SEPARATOR = ","
 USUAL_SEPARATORS = ("\n", "|", ";", ",")
 """Those come first that a label is least likely to contain."""

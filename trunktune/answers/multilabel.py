@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from trunktune.answers.answer_type import AnswerType, ScoredAnswer, split_to_learn_from
 from trunktune.answers.json import JsonAnswers
-from trunktune.answers.label import LabelAnswers, label_key
+from trunktune.answers.label import LabelAnswers, label_key, root_rule
 from trunktune.answers.label_report import multilabel_report
 from trunktune.answers.label_sets import (
     DEFAULT_SEPARATOR,
@@ -183,10 +183,8 @@ class MultilabelAnswers(AnswerType):
         """Use a llama.cpp grammar, because a `response_format` would allow any spacing."""
         strings = (json.dumps(label, ensure_ascii=False) for label in self.form.labels)
         choices = " | ".join(json.dumps(string, ensure_ascii=False) for string in strings)
-        # The prefix is required, because the server hides an answer inside open reasoning.
-        prefix = json.dumps(answer_prefix, ensure_ascii=False) if answer_prefix.strip() else ""
         repeats = f"{{0,{self.form.max_labels - 1}}}" if self.form.max_labels else "*"
-        root = rf'root ::= {prefix} (" " | "\n")? "[" (label (", " label){repeats})? "]" "\n"?'
+        root = root_rule(answer_prefix, f'"[" (label (", " label){repeats})? "]"')
         return {"grammar": f"{root}\nlabel ::= {choices}"}
 
     def export_files(self, calibration: Calibration | None) -> dict[str, Any]:

@@ -185,8 +185,8 @@ class ChatClient:
         if variable is None:
             # OPENAI_API_KEY is not a default, or it would go to whichever server the config names.
             return "none"
-        key = os.environ.get(variable, "").strip()
-        if not (key and key.isascii() and key.isprintable()):
+        key = key_in(variable)
+        if key is None:
             raise UserError(
                 f"For {self.title}, the environment variable {variable} does not contain an API "
                 "key. Set it, or list a ZenML secret that has it under `secrets` in the config."
@@ -216,6 +216,12 @@ class _KeyOnlyClient(openai.OpenAI):
     def default_headers(self) -> dict[str, Any]:
         json = "application/json"
         return {"Accept": json, "Content-Type": json, "User-Agent": self.user_agent}
+
+
+def key_in(variable: str) -> str | None:
+    """Return the environment variable's value, unless it is empty or could not be an API key."""
+    key = os.environ.get(variable, "").strip()
+    return key if key and key.isascii() and key.isprintable() else None
 
 
 def token_limit_of(body: Request, default: int) -> int:

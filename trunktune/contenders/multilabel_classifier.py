@@ -1,7 +1,6 @@
 """Predict sets of labels from TF-IDF features, with one linear classifier for each label."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
@@ -11,9 +10,8 @@ from scipy.sparse import csr_array, vstack
 from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.svm import LinearSVC
 
+from trunktune.answers.label_sets import LabelSets
 from trunktune.contenders.text_classifier import ROWS_PER_BATCH
-
-LabelSets = Sequence[Sequence[str]]
 
 SETTINGS: tuple[dict[str, Any], ...] = ({"C": 1.0, "class_weight": "balanced"}, {"C": 3.0})
 THRESHOLDS = (-0.1, 0.0, -0.2, -0.3, -0.4, -0.5, 0.1)

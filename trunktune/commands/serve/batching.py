@@ -205,7 +205,7 @@ class Batcher:
     def _wait_for_jobs(self) -> bool:
         with self._changed:
             self._changed.wait_for(lambda: self._queue or self._is_closed)
-            return bool(self._queue) or not self._is_closed
+            return bool(self._queue)
 
     def _take_jobs(self) -> list[_Job]:
         jobs: list[_Job] = []

@@ -1,7 +1,6 @@
 """Check where the server may listen, and run it until it is told to stop."""
 
 import errno
-import os
 import signal
 import socket
 import threading
@@ -16,6 +15,7 @@ from trunktune.commands.serve.guard import is_loopback
 from trunktune.commands.serve.request_log import prepare_log_folder
 from trunktune.commands.serve.routes import create_app
 from trunktune.config import ServingConfig
+from trunktune.contenders.chat_client import key_in
 from trunktune.errors import UserError
 
 KEEP_ALIVE_SECONDS = 75
@@ -85,8 +85,8 @@ def listen(host: str, port: int) -> socket.socket:
 def _read_key(serving: ServingConfig) -> str | None:
     if serving.api_key_env is None:
         return None
-    key = os.environ.get(serving.api_key_env, "").strip()
-    if not (key and key.isascii() and key.isprintable()):
+    key = key_in(serving.api_key_env)
+    if key is None:
         raise UserError(
             f"serving.api_key_env names the environment variable {serving.api_key_env}, which does "
             "not hold a key. Set it to a long random text of ASCII letters and digits."

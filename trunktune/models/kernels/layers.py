@@ -34,9 +34,8 @@ def fuse_layers(model: Any, is_generating: bool = False) -> int:
     if model.device.type != "cpu" or not uses_tree_attention(model):
         return 0
     layers = [module for module in model.modules() if _can_fuse(module)]
-    prepack = gains_from_prepacking(model.dtype, is_generating) and Memory(
-        model
-    ).has_room_for_copies(2)
+    is_faster = gains_from_prepacking(model.dtype, is_generating)
+    prepack = is_faster and Memory(model).has_room_for_copies(2)
     for layer in layers:
         layer.forward = _FusedLayer(layer, prepack)
     if prepack and layers and is_frozen_linear(head := model.get_output_embeddings()):
