@@ -80,6 +80,7 @@ def promote(
             from zenml_glue.reevaluation import evaluate_again
 
             promotion.report = evaluate_again(staged)
+        promotion.check_is_new(staged)
         promotion.check_rollbacks()
         if promotion.should_promote and rule and rule.export_to:
             from zenml_glue.publishing import export_version

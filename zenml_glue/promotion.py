@@ -78,6 +78,22 @@ class Promotion:
                 self.added_checks.append(check)
                 return
 
+    def check_is_new(self, staged: registry.StagedVersion) -> None:
+        """Add a failed check if the candidate has the weights of the version in the stage.
+
+        Under a negative `min_gain`, a scheduled run on unchanged data would otherwise promote a
+        copy each time, and there would soon be only copies to roll back to.
+        """
+        if not self.should_promote or not staged.version:
+            return
+        deployed = registry.find_version(self.model.name, staged.version, None)
+        if deployed.run_metadata.get("weights") == self.weights_digest:
+            reason = (
+                f"It is the same as version {deployed.name}, which stays in {self.stage}."
+            )
+            check = Check(name="unchanged", passed=False, reason=f"{reason} {OVERRULE_HINT}")
+            self.added_checks.append(check)
+
     def add_export_result(self, destination: str, result: str, summary: str) -> None:
         """An export whose own check was not run adds no check, since it has not passed one."""
         if result == "failed":

@@ -31,9 +31,9 @@ def judge_against_base(script, questions, candidate_texts, base_texts, margin=0.
             judge, "Be right.", questions, both["tuned"].rows, {"base": both["base"].rows}
         )
     both = judgements.added_to(both, "base")
-    # A config refuses a negative `min_gain`, but the rule treats every margin alike.
-    rule = PromotionConfig(metric="judge").model_copy(update={"min_gain": margin})
-    verdict = decide(both["tuned"], as_opponents({"base": both["base"]}), rule, 0)
+    rule = PromotionConfig(metric="judge", min_gain=margin)
+    opponents = as_opponents({"base": both["base"], "incumbent": both["base"]})
+    verdict = decide(both["tuned"], opponents, rule, 0)
     return judgements.manifest.tallies["base"], verdict, both["tuned"].manifest.scores.get("judge")
 
 
@@ -89,7 +89,7 @@ def test_the_check(script, margin, better, words):
     tally, verdict, _ = judge_against_base(
         script, list(map(str, range(80))), ["good one"] * 80, ["bad"] * 80, margin
     )
-    assert verdict.better == better and words in verdict.reason
+    assert verdict.checks[0].passed == better and words in verdict.checks[0].reason
     assert (tally.candidate_length, tally.contender_length) == (2, 1)
 
 

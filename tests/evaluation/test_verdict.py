@@ -85,6 +85,22 @@ def test_a_negative_margin_has_three_outcomes(lost, passed, words):
     assert words in check.reason and "95% confidence interval" in check.reason
 
 
+@pytest.mark.parametrize(("items", "better"), [(400, True), (40, False)])
+def test_a_negative_gain_promotes_an_equal_model_only_on_enough_items(items, better):
+    found = verdict([1] * items, [1] * items, others={"production": [1] * items}, min_gain=-0.02)
+    assert [check.passed for check in found.checks] == [better, better, True, True]
+    assert "2 points worse than version 1" in found.reason
+
+
+@pytest.mark.parametrize("name", ["base", "constant"])
+def test_a_negative_gain_never_loosens_the_check_against(name):
+    scores = {"tuned": 1, "base": 0, "constant": 0, name: 1}
+    found = {who: results(who, {"exact_match": [score] * 400}) for who, score in scores.items()}
+    rule = PromotionConfig(metric="exact_match", min_gain=-0.5)
+    checks = decide(found.pop("tuned"), as_opponents(found), rule, 0).checks
+    assert [check.name for check in checks if not check.passed] == [name]
+
+
 @pytest.mark.parametrize("name", ["production", "base", "constant"])
 def test_each_opponent_can_stop_a_promotion(name):
     found = verdict([1] * 40, [0] * 40, others={name: [1] * 40})

@@ -187,7 +187,8 @@ class EvaluationSettings(ScoringConfig):
 class PromotionConfig(Section):
     metric: str | None = None
     stage: Literal["staging", "production"] = "staging"
-    min_gain: NonNegativeFloat = 0.0
+    min_gain: float = 0.0
+    """A negative gain applies to the deployed versions alone."""
     floors: dict[str, float] = {}
     against: dict[str, float | None] = {}
     """Each rival's margin. A rival with None is only shown."""

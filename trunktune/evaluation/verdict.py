@@ -162,10 +162,12 @@ def required_margins(
     kept apart from the contenders, so that a new margin leaves their evaluation cached.
     """
     margins: dict[Contender, float | None] = {}
-    for contender in (*DEPLOYED, BASE, CONSTANT):
+    for contender in DEPLOYED:
         if contender in opponents:
-            needs_gain = contender.role is Role.DEPLOYED or contender == main_opponent(opponents)
-            margins[contender] = rule.min_gain if needs_gain else 0.0
+            margins[contender] = rule.min_gain
+    margins[BASE] = max(rule.min_gain, 0.0) if main_opponent(opponents) == BASE else 0.0
+    if CONSTANT in opponents:
+        margins[CONSTANT] = 0.0
     for name, margin in rule.against.items():
         if margin is not None:
             margins[Contender(name=name, role=Role.RIVAL)] = margin

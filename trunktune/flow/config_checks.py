@@ -144,8 +144,9 @@ def _rival_problems(config: Config) -> Iterator[str]:
 
 def _margin_problems(config: Config) -> Iterator[str]:
     """Find margins that were written in percentage points."""
-    margins = []
-    for name, margin in (config.promotion or PromotionConfig()).against.items():
+    rule = config.promotion or PromotionConfig()
+    margins = [("promotion.min_gain", main_metric(config), rule.min_gain)]
+    for name, margin in rule.against.items():
         margins.append((f"promotion.against.{name}", main_metric(config), margin or 0))
     if config.serving.fallback:
         margins.append(("serving.max_loss", main_metric(config), config.serving.max_loss))

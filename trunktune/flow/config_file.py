@@ -13,6 +13,7 @@ from trunktune.config import Config, SourceConfig
 from trunktune.data.addresses import is_hub_id, is_url
 from trunktune.errors import UserError, suggestion
 from trunktune.flow.config_checks import check_config
+from trunktune.flow.included_files import TEXT_FILE_KEYS, include_files, names_schema_file
 from trunktune.metrics.user_functions import is_user_function
 from trunktune.prompts.template_sources import BUILT_IN_TEMPLATES
 
@@ -37,6 +38,7 @@ _METRIC_KEYS = {
 _MODEL_KEYS = {"base_model.id", "rewards.model", "training.start_from"}
 _SOURCE_KEYS = {"data.source", "data.mix.source", "evaluation.suites.*.source"}
 _PATH_KEYS = {*_MODEL_KEYS, *_SOURCE_KEYS, "prompt.template", "promotion.export_to", "serving.log"}
+_INCLUDED_FILE_KEYS = {f"{key}.file" for key in TEXT_FILE_KEYS}
 # Setting one of these on the command line removes the other.
 _ALTERNATIVE_KEYS = {"training.epochs": "max_steps", "training.max_steps": "epochs"}
 _SECRET_IN_URL = re.compile(
@@ -87,9 +89,10 @@ def read_config(
         )
     given = document.pop("parameters")
     folder = path.resolve().parent
-    config = parse_parameters(given, folder, changes, path.name, data, required, default_source)
-    schema_files = tuple(_schema_files(given, folder, changes))
-    return ConfigFile(path, config, document, data is not None, schema_files)
+    parameters = _changed_parameters(given, folder, changes, data, default_source)
+    included_files = include_files(parameters, must_exist=required != "none")
+    config = _checked_config(parameters, path.name, required)
+    return ConfigFile(path, config, document, data is not None, tuple(included_files))
 
 
 def parse_parameters(
@@ -97,11 +100,23 @@ def parse_parameters(
     folder: Path,
     changes: Sequence[str],
     name: str,
-    data: str | None = None,
     required: RequiredFiles = "all",
     default_source: str | None = None,
 ) -> Config:
     """Paths in `given` start from `folder`. Error messages call the config `name`."""
+    parameters = _changed_parameters(given, folder, changes, None, default_source)
+    include_files(parameters, must_exist=required != "none")
+    return _checked_config(parameters, name, required)
+
+
+def _changed_parameters(
+    given: dict[str, Any],
+    folder: Path,
+    changes: Sequence[str],
+    data: str | None,
+    default_source: str | None,
+) -> dict[str, Any]:
+    """Return a copy of `given` that has absolute paths, and the command line's changes."""
     parameters = resolve_paths(given, folder)
     if data is not None:
         _drop_split_of_replaced_source(parameters.get("data"), data)
@@ -112,7 +127,10 @@ def parse_parameters(
     section = parameters.get("data") or {}
     if default_source and isinstance(section, dict) and section.get("source") is None:
         parameters["data"] = section | {"source": default_source}
-    _include_schema(parameters.get("answers"), required)
+    return parameters
+
+
+def _checked_config(parameters: dict[str, Any], name: str, required: RequiredFiles) -> Config:
     try:
         config = Config.model_validate(parameters)
     except ValidationError as error:
@@ -193,7 +211,8 @@ def _parse_change(change: str) -> tuple[str, Any]:
     if not equals:
         raise UserError(f"--set {change}: write KEY=VALUE, as in training.max_steps=10.")
     key = key.strip().removeprefix("parameters.")
-    if key in _TEXT_KEYS and text != "null" and not text.startswith('"'):
+    names_file = key in TEXT_FILE_KEYS and text.startswith("{file: ")
+    if key in _TEXT_KEYS and text != "null" and not text.startswith('"') and not names_file:
         return key, text
     return key, _parse_yaml(text, f"--set {key}", key.rpartition(".")[2] in _STRING_KEYS)
 
@@ -230,7 +249,7 @@ def resolve_paths(value: Any, folder: Path, key: str = "") -> Any:
             for name, item in value.items()
         }
     if isinstance(value, str | Path) and value:
-        key = re.sub(r"^evaluation\.suites\.[^.]+", "evaluation.suites.*", key)
+        key = re.sub(r"^(evaluation\.(suites|rivals))\.[^.]+", r"\1.*", key)
         return _resolve_text(str(value), folder, key)
     return value
 
@@ -239,7 +258,7 @@ def _resolve_text(text: str, folder: Path, key: str) -> str:
     if key in _METRIC_KEYS and is_user_function(text):
         file, _, function = text.rpartition(":")
         return f"{(folder / Path(file).expanduser()).resolve()}:{function}"
-    if _names_schema_file(key, text):
+    if names_schema_file(key, text) or key in _INCLUDED_FILE_KEYS:
         return str(folder / Path(text).expanduser())
     if key not in _PATH_KEYS:
         return text
@@ -255,34 +274,6 @@ def _resolve_text(text: str, folder: Path, key: str) -> str:
     else:
         is_path = not is_url(text)
     return str(path) if is_path else text
-
-
-def _names_schema_file(key: str, value: Any) -> bool:
-    return key == "answers.schema" and isinstance(value, str) and not value.lstrip().startswith("{")
-
-
-def _schema_files(given: dict[str, Any], folder: Path, changes: Sequence[str]) -> Iterator[Path]:
-    answers = given.get("answers")
-    if isinstance(answers, dict) and _names_schema_file("answers.schema", answers.get("schema")):
-        yield folder / Path(answers["schema"]).expanduser()
-    for key, value in map(_parse_change, changes):
-        if _names_schema_file(key, value):
-            yield Path(value).expanduser()
-
-
-def _include_schema(answers: Any, required: RequiredFiles) -> None:
-    """Put a schema file's text into the config, so that the cache and a remote stack see it."""
-    if not isinstance(answers, dict):
-        return
-    if not _names_schema_file("answers.schema", answers.get("schema")):
-        return
-    path = Path(answers.pop("schema"))
-    if required == "none":
-        return
-    try:
-        answers["schema"] = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise UserError(f"answers.schema: cannot read {path}: {error}") from None
 
 
 def _check_paths(config: Config, required: RequiredFiles) -> None:
