@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal
 
@@ -72,6 +73,14 @@ class Conversation:
     row_numbers: list[int] = field(default_factory=list)
     unread: set[str] = field(default_factory=set, compare=False)
     remarks: set[str] = field(default_factory=set, compare=False)
+
+    # A log's reader sets these for the loader. They are not stored either.
+    time: datetime | None = field(default=None, compare=False)
+    """When the request was made, in UTC."""
+    train_only: bool = field(default=False, compare=False)
+    """The record is no fair sample of the traffic, so it may neither validate nor test."""
+    needs_correction: str | None = field(default=None, compare=False)
+    """Why the last answer, which is then empty, is of no use. It completes "left out 3 records"."""
 
     def append(self, message: Message) -> None:
         """Add a message as the child of the last one."""

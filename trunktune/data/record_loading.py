@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from trunktune.config import SPLITS, DataConfig, PatternConfig, SourceConfig, Split
 from trunktune.data.addresses import is_hub_id, without_query
-from trunktune.data.cells import normalise_column
+from trunktune.data.cells import LeftOut, normalise_column
 from trunktune.data.conversation import Conversation, text_hash
 from trunktune.data.reader import Reader
 from trunktune.data.record_reading import BadRecordLog, Record, open_parts, read_part
@@ -94,14 +94,17 @@ class _Loader:
                 part, reader, self.bad_records, usage, data.group_by, data.identity, is_mixed_in
             ):
                 conversation = record.conversation
-                self.good_rows += len(conversation.rows)
-                if not is_mixed_in:
-                    self.system_input.add(conversation)
                 split = part.split
                 if self.test_only and "test" not in given_splits:
                     split = "test"
                 elif split == "train":
                     split = choose_split(conversation.group, data, given_splits)
+                if reason := _reason_to_leave_out(conversation, split):
+                    usage.leave_out(LeftOut(reason))
+                    continue
+                self.good_rows += len(conversation.rows)
+                if not is_mixed_in:
+                    self.system_input.add(conversation)
                 if split == "train" and not _is_sampled(conversation, source, data.split_seed):
                     self.sampled_out += 1
                 else:
@@ -161,6 +164,14 @@ class _Loader:
             message.tool_calls or message.role == "tool" for message in conversation.messages
         )
         self.files[split].write(json_line(_record_to_json(record)))
+
+
+def _reason_to_leave_out(conversation: Conversation, split: Split) -> str | None:
+    if conversation.needs_correction:
+        return conversation.needs_correction
+    if conversation.train_only and split != "train":
+        return f"of the {split} split, which takes only the requests that were sampled at random"
+    return None
 
 
 def _without_test_parts(parts: list[SourcePart], notes: list[str]) -> list[SourcePart]:
