@@ -88,9 +88,7 @@ class Promotion:
             return
         deployed = registry.find_version(self.model.name, staged.version, None)
         if deployed.run_metadata.get("weights") == self.weights_digest:
-            reason = (
-                f"It is the same as version {deployed.name}, which stays in {self.stage}."
-            )
+            reason = f"It is the same as version {deployed.name}, which stays in {self.stage}."
             check = Check(name="unchanged", passed=False, reason=f"{reason} {OVERRULE_HINT}")
             self.added_checks.append(check)
 

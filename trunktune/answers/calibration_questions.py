@@ -3,6 +3,7 @@
 import heapq
 import random
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trunktune.answers import answer_type_for
@@ -50,7 +51,11 @@ def _questions_of_the_task(prompts: Prompts, split: str) -> Iterator[Question]:
 
 
 def _store(questions: Iterable[Question], file: Path) -> None:
-    lines = ([question.conversation.to_json(), question.index] for question in questions)
+    # Without the origin, a renamed file gives the same tokens, and so is not trained on again.
+    lines = (
+        [replace(question.conversation, origin="").to_json(), question.index]
+        for question in questions
+    )
     write_json_lines(file, lines)
 
 

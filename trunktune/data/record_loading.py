@@ -11,6 +11,7 @@ from trunktune.config import SPLITS, DataConfig, PatternConfig, SourceConfig, Sp
 from trunktune.data.addresses import is_hub_id, without_query
 from trunktune.data.cells import LeftOut, normalise_column
 from trunktune.data.conversation import Conversation, text_hash
+from trunktune.data.file_inventory import FileInventory
 from trunktune.data.reader import Reader
 from trunktune.data.record_reading import BadRecordLog, Record, open_parts, read_part
 from trunktune.data.records import Records, RecordsManifest, Traits
@@ -52,6 +53,7 @@ def load_records(
         identity=data.identity,
         max_bad_fraction=data.max_bad_fraction,
         mixed_in=loader.mixed_in,
+        files=loader.inventory.files,
         test_is_held_out=not (loader.main_has_test_split or test_only),
         input_is_in_system_text=loader.system_input.input_is_in_system_text,
     )
@@ -71,6 +73,7 @@ class _Loader:
     mixed_in: Counter[str] = field(default_factory=Counter)
     test_size: TestSizeCheck = field(default_factory=TestSizeCheck)
     system_input: SystemInputCheck = field(default_factory=SystemInputCheck)
+    inventory: FileInventory = field(default_factory=FileInventory)
     good_rows: int = 0
     sampled_out: int = 0
     main_has_test_split: bool = False
@@ -81,6 +84,8 @@ class _Loader:
         """Store one source's records. The main source must be loaded first."""
         data = self.data
         parts = open_parts(source, reader, self.notes)
+        key = "data.mix" if is_mixed_in else "data.source"
+        parts = self.inventory.watch(key, source.source, parts)
         given_splits = {part.split for part in parts}
         if not is_mixed_in:
             self.main_has_test_split = "test" in given_splits

@@ -2,6 +2,7 @@
 
 from trunktune.artifacts import Artifact, Stored
 from trunktune.config import Identity
+from trunktune.data.provenance import FileRead
 
 
 class Traits(Stored):
@@ -24,6 +25,8 @@ class RecordsManifest(Stored):
     mixed_in: dict[str, int] = {}
     """The number of records at the end of each split that come from `data.mix`."""
     max_bad_fraction: float = 0.0
+    files: list[FileRead] = []
+    """The files that were read. Release 9120280 did not record them."""
 
 
 class Records(Artifact[RecordsManifest]):

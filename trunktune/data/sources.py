@@ -33,6 +33,10 @@ class SourcePart:
     name: str
     split: Split
     rows: NumberedRows
+    url: str | None = None
+    """The file's address. A data set's split has none."""
+    member: str = ""
+    """The file's path in the source's folder, or the split's name."""
 
 
 def open_source(
@@ -48,9 +52,9 @@ def open_source(
         name = PurePosixPath(without_query(url).replace("\\", "/")).name
         return DataFile(url, name, config.encoding, is_header, file_notes)
 
-    def file_part(url: str, split: Split) -> SourcePart:
+    def file_part(url: str, split: Split, member: str = "") -> SourcePart:
         file = data_file(url, notes)
-        return SourcePart(file.name, split, read_rows(file))
+        return SourcePart(file.name, split, read_rows(file), url, member)
 
     if listing.is_file:
         name = PurePosixPath(address).name
@@ -62,7 +66,7 @@ def open_source(
     split_by_name = _choose_files(
         listing, config.split, lambda name: data_file(listing.url_of(name), []), notes
     )
-    return [file_part(listing.url_of(name), split) for name, split in split_by_name.items()]
+    return [file_part(listing.url_of(name), split, name) for name, split in split_by_name.items()]
 
 
 def _choose_files(
@@ -134,6 +138,6 @@ def _dataset_parts(
         yield from convert_arrow_rows(tables[name], tables[name].features.arrow_schema)
 
     return [
-        SourcePart(f"{address}:{name}", split, rows_of(name))
+        SourcePart(f"{address}:{name}", split, rows_of(name), member=name)
         for name, split in assign_splits(list(tables), config.split, notes).items()
     ]
