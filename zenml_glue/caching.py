@@ -19,6 +19,7 @@ _STEP_PACKAGES = ("steps", "zenml_glue", "materializers")
 # These libraries read the data, train, decode or score, so another version may give other results.
 _LIBRARIES = (
     *("datasets", "pyarrow", "openpyxl", "jinja2", "regex", "tokenizers"),
+    *("phonenumbers", "python-stdnum"),
     *("torch", "transformers", "peft", "accelerate", "bitsandbytes"),
     *("llguidance", "jsonschema", "referencing"),
     *("numpy", "scipy", "scikit-learn", "rouge-score", "nltk", "sacrebleu"),

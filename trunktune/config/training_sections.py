@@ -23,6 +23,7 @@ Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Split = Literal["train", "validation", "test"]
 Identity = Literal["prompt", "with_system"]
+PersonalKind = Literal["email", "phone", "card", "iban"]
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 MAX_LABELS = 10_000
@@ -91,6 +92,7 @@ class DataConfig(SourceConfig):
     max_bad_fraction: Fraction = 0.0
     chain_rows: Literal["all", "leaves"] = "all"
     control_tokens: Literal["escape", "keep"] = "escape"
+    redact: list[PersonalKind] = []
 
     @model_validator(mode="after")
     def _check_fractions(self) -> Self:

@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal
 
-from trunktune.config import Identity
+from trunktune.config import Identity, PersonalKind
 
 Row = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool", "text"]
@@ -43,6 +43,8 @@ class Message:
     """The config wrote these spans of `content`, so control tokens in them are honoured."""
     cells: str | None = None
     """A table's own text in `content`, which identifies the prompt in any prompt format."""
+    original_hashes: dict[Identity, list[str]] = field(default_factory=dict)
+    """If redaction changed an answer's prompt, these are the hashes of that prompt as it was."""
 
     @property
     def is_empty(self) -> bool:
@@ -71,6 +73,8 @@ class Conversation:
     origin: str = ""
     group: str = ""
     row_numbers: list[int] = field(default_factory=list)
+    redacted: list[PersonalKind] = field(default_factory=list)
+    """The kinds of personal data that have been replaced with placeholders."""
     unread: set[str] = field(default_factory=set, compare=False)
     remarks: set[str] = field(default_factory=set, compare=False)
 
@@ -174,6 +178,8 @@ class Conversation:
         }
         if self.row_numbers:
             stored["row_numbers"] = self.row_numbers
+        if self.redacted:
+            stored["redacted"] = self.redacted
         return stored
 
     @classmethod

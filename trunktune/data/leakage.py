@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import get_args
 
 from trunktune.artifacts import Stored
-from trunktune.config import Identity
+from trunktune.config import Identity, PersonalKind
 from trunktune.data.cells import BadRecord
 from trunktune.data.conversation import Conversation, Message, Row
 from trunktune.data.patterns import fill_pattern, parse_cells
+from trunktune.data.personal.redactor import Redactor
 from trunktune.data.questions import Question
 
 MAX_OUTER_MARKS = 6
@@ -22,11 +24,40 @@ USUAL_ENDINGS = (".", "?", "!", "...", "。", "\N{FULLWIDTH QUESTION MARK}")
 def hashes_to_remember(conversation: Conversation, identity: Identity) -> list[set[str]]:
     """Return, for each message, the hashes by which its prompt is recognised.
 
-    One ignores case and spacing, and the other also outer punctuation.
+    One ignores case and spacing, and the other also outer punctuation. A redacted prompt also has
+    these two of its text as it was.
     """
     plain = conversation.prompt_hashes(identity)
     stripped = hashes_without_punctuation(conversation, identity)
-    return [set(pair) for pair in zip(plain, stripped, strict=True)]
+    originals = (message.original_hashes.get(identity, [])[:2] for message in conversation.messages)
+    return [{*pair, *original} for *pair, original in zip(plain, stripped, originals, strict=True)]
+
+
+def hashes_before_redaction(conversation: Conversation) -> list[dict[Identity, list[str]]]:
+    """Return each answer's `original_hashes`, which must serve the rule of any stored version.
+
+    The two to remember come first, and then those that earlier releases may have stored.
+    """
+    by_identity = {
+        identity: [
+            conversation.prompt_hashes(identity),
+            hashes_without_punctuation(conversation, identity),
+            *_hashes_with_usual_endings(conversation, identity),
+        ]
+        for identity in get_args(Identity)
+    }
+    return [
+        {identity: [hashes[index] for hashes in lists] for identity, lists in by_identity.items()}
+        for index in conversation.answers()
+    ]
+
+
+def _hashes_with_usual_endings(
+    conversation: Conversation, identity: Identity
+) -> Iterator[list[str]]:
+    for ending in ("", *USUAL_ENDINGS):
+        messages = [_with_ending(message, ending) for message in conversation.messages]
+        yield replace(conversation, messages=messages).prompt_hashes(identity)
 
 
 def hashes_without_punctuation(conversation: Conversation, identity: Identity) -> list[str]:
@@ -89,23 +120,44 @@ class PromptHashRule(Stored):
     identity: Identity = "prompt"
     ignores_punctuation: bool = False
     """Earlier releases stored only the hash that ignores case and spacing."""
+    redact: tuple[PersonalKind, ...] = ()
 
     @classmethod
-    def current(cls, input: str | None, identity: Identity) -> "PromptHashRule":
+    def current(
+        cls, input: str | None, identity: Identity, redact: Sequence[PersonalKind] = ()
+    ) -> "PromptHashRule":
         """Return the rule of a run that hashes with `hashes_to_remember`."""
-        return cls(input=input, identity=identity, ignores_punctuation=True)
+        return cls(input=input, identity=identity, ignores_punctuation=True, redact=tuple(redact))
 
     def hashes(self, conversation: Conversation) -> Iterator[list[set[str]]]:
         """Yield the prompt hashes for each way in which that run could have met the record."""
+        redactor = Redactor.of(self.redact)
         for reading in self._readings(conversation):
             yield hashes_to_remember(reading, self.identity)
+            # Prompts that differ only in what that run redacted were the same to its model.
+            if (redacted := redactor.prompts_in(reading)) is not reading:
+                yield hashes_to_remember(redacted, self.identity)
             if self.ignores_punctuation:
                 continue
             # Punctuation cannot be taken out of a stored hash, so the usual marks are tried.
-            for ending in ("", *USUAL_ENDINGS):
-                messages = [_with_ending(message, ending) for message in reading.messages]
-                hashes = replace(reading, messages=messages).prompt_hashes(self.identity)
+            for hashes in _hashes_with_usual_endings(reading, self.identity):
                 yield [{prompt_hash} for prompt_hash in hashes]
+            yield [set(each.original_hashes.get(self.identity, ())) for each in reading.messages]
+
+    def cannot_check(self, question: Question) -> bool:
+        """Return whether redaction has taken away what that run's hash of the prompt was made of.
+
+        The original's hashes are of today's columns, and that run may have read others.
+        """
+        chat = question.conversation
+        if not question.answer.original_hashes or set(chat.redacted) <= set(self.redact):
+            return False
+        try:
+            messages = [self._in_table(message, chat.rows) for message in chat.messages]
+        except BadRecord:
+            return False
+        as_table = replace(chat, messages=messages)
+        return as_table.prompt_hashes()[question.index] != chat.prompt_hashes()[question.index]
 
     def _readings(self, conversation: Conversation) -> Iterator[Conversation]:
         """Yield the record as it is, as a chat, and as a row of that run's table."""
@@ -144,7 +196,7 @@ class TrainedPrompts:
         return TrainedPrompts(self.hashes | other.hashes, rules)
 
     def contain(self, questions: Sequence[Question]) -> list[bool]:
-        """Return, for each question, whether its prompt is one of these."""
+        """Return, for each question, whether its prompt is one of these, or may be."""
         hashes_by_conversation: dict[int, list[list[set[str]]]] = {}
         seen = []
         for question in questions:
@@ -156,6 +208,7 @@ class TrainedPrompts:
             variants = hashes_by_conversation[id(conversation)]
             seen.append(
                 any(not self.hashes.isdisjoint(hashes[question.index]) for hashes in variants)
+                or any(rule.cannot_check(question) for rule in self.rules)
             )
         return seen
 

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from trunktune.artifacts import Artifact, Stored
-from trunktune.config import SPLITS, Identity, PatternConfig, Turns
+from trunktune.config import SPLITS, Identity, PatternConfig, PersonalKind, Turns
 from trunktune.data.answer_form import AnswerForm
 from trunktune.data.boilerplate import BoilerplateFinder, PromptBoilerplate
 from trunktune.data.conversation import Conversation
@@ -36,6 +36,7 @@ class PromptsManifest(Stored):
     form: AnswerForm | None = None
     form_notes: list[str] = []
     max_bad_fraction: float = 0.0
+    redact: list[PersonalKind] = []
     suite_turns: Turns = "last"
     """For the cases of a suite, the turns that it scores, and so keeps out of training."""
 
@@ -139,6 +140,11 @@ def _read_stored_record(record: dict[str, Any], reader: Reader) -> Conversation:
     conversation.origin = record["origin"]
     conversation.group = record["group"]
     conversation.row_numbers = record.get("row_numbers", [])  # Older releases did not store them.
+    conversation.redacted = record.get("redacted", [])
+    for index, hashes in zip(
+        conversation.answers(), record.get("original_hashes", ()), strict=False
+    ):
+        conversation.messages[index].original_hashes = hashes
     return conversation
 
 
