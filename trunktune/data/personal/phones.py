@@ -30,12 +30,13 @@ _REGIONS = (
 
 _RUN = re.compile(rf"(?:\(?\+[{SPACES}]?)?\(?\d++(?:[{SPACES}{DASHES}./()]{{1,3}}+\d++)*+")
 _PART = re.compile(rf"(?:\(?\+[{SPACES}]?)?\(?\d(?:[^{SPACES}]*\d)?")
-# A date, a range of years, a decimal, an IP address or a US postal code.
+# A date, a range of years, a decimal or an IP address.
 _OTHER_NUMBER = re.compile(
     r"(?:19|20)\d\d([-/.])[01]?\d\1[0-3]?\d|[0-3]?\d([-/.])[0-3]?\d\2(?:19|20)?\d\d"
-    r"|(?:19|20)\d\d[-–/](?:19|20)\d\d|\+?(?!0\d)\d+\.\d+|(?:\d{1,3}\.){3}\d{1,3}|\d{5}-\d{4}"
+    r"|(?:19|20)\d\d[-–/](?:19|20)\d\d|\+?(?!0\d)\d+\.\d+|(?:\d{1,3}\.){3}\d{1,3}"
 )
 _THOUSANDS = re.compile(rf"[1-9]\d{{0,2}}(?:[{SPACES}.]\d{{3}})+")
+_US_POSTAL_CODE = re.compile(r"\d{5}-\d{4}")
 _AREA_CODE = re.compile(r"\(\d{2,5}\)|0[1-9]\d{0,3}\D")
 
 _PHONE_NOUNS = (
@@ -128,7 +129,7 @@ def _is_phone(typed: str, before: str, column: str, stands_alone: bool) -> bool:
 
 
 def _is_written_as_a_phone(typed: str, digits: str, stands_alone: bool) -> bool:
-    if len(digits) < 9 or _THOUSANDS.fullmatch(typed):
+    if len(digits) < 9 or _THOUSANDS.fullmatch(typed) or _US_POSTAL_CODE.fullmatch(typed):
         return False
     if digits.startswith("00"):
         return stands_alone and _is_international(digits[2:])
