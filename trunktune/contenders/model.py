@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from trunktune.contenders.given_records import given_rows
 from trunktune.contenders.local_model import LocalModel, token_limit_for
 from trunktune.data.cells import as_text, find_path, is_blank
 from trunktune.data.patterns import columns_of
+from trunktune.data.personal.redactor import Redactor
 from trunktune.data.questions import Question
 from trunktune.data.reader import Reader
 from trunktune.data.record_questions import read_part_questions
@@ -22,6 +24,7 @@ from trunktune.models.exported import carried_cascade
 from trunktune.models.loading import load_unmerged
 from trunktune.models.opening import open_model
 from trunktune.models.stored import ModelManifest
+from trunktune.tree.merge import Ids
 from trunktune.tree.probe import enable_trees
 
 logger = logging.getLogger(__name__)
@@ -44,8 +47,8 @@ def stored_token_limit(manifest: ModelManifest) -> int:
 class Model(LocalModel):
     """A stored model or an export, from a folder or URL. Its weights load with the first answer.
 
-    The folder decides the prompt format, the columns, the labels or schema, and the calibration.
-    Only the hardware, and perhaps the token limit, are the caller's choice.
+    The folder decides the prompt format, the columns, the labels or schema, the calibration, and
+    what is redacted. Only the hardware, and perhaps the token limit, are the caller's choice.
     Only an export knows its `name` and `version`, and the `cascade` that the version has, if any.
     """
 
@@ -72,6 +75,7 @@ class Model(LocalModel):
         description = export.manifest.description if export else None
         limit = description.token_limit if description else stored_token_limit(self.stored.manifest)
         self.token_limit = max_new_tokens or limit
+        self.redactor = Redactor.of(self.stored.manifest.redact)
         self._has_predicted = False
 
     @property
@@ -141,6 +145,11 @@ class Model(LocalModel):
             results.append((fields, self._problem_with(reply)))
         return results
 
+    def prompt_for(self, question: Question) -> Ids:
+        """Return the prompt's ids. However the question was made, it is redacted as in training."""
+        redacted = self.redactor.prompts_in(question.conversation)
+        return super().prompt_for(replace(question, conversation=redacted))
+
     def output_fields(self, reply: Reply) -> dict[str, Any]:
         fields: dict[str, Any] = {"prediction": self.answer_type.output_value(reply.text)}
         if self.answer_type.has_confidence:
@@ -176,7 +185,7 @@ class Model(LocalModel):
                 columns = {name: mapped[name] for name in mapped if find_path(mapped[name], row)}
                 reader = Reader(None, columns, patterns, needs_answers=False)
                 part = SourcePart("records", "test", iter([(number, row)]))
-                questions += read_part_questions(part, reader)
+                questions += read_part_questions(part, reader, self.redactor.kinds)
         return questions
 
     def _predict_records(self, records: Iterable[Any]) -> list[dict[str, Any]]:

@@ -15,20 +15,32 @@ from trunktune.config import PatternConfig
 from trunktune.contenders.completer import Completer, CompleterWrapper
 from trunktune.data.conversation import Conversation
 from trunktune.data.patterns import columns_of, is_json_object, parse_cells, scored_part
+from trunktune.data.personal.redactor import Redactor, placeholders_in, with_stand_ins
 from trunktune.data.prompt_conversion import ConversionError, PromptFormatConverter
 from trunktune.data.questions import Item, Question
 
 
 class ReformattedVersion(Completer):
-    """A stored version on today's data. `answer_type` is the one that it was trained with."""
+    """A stored version on today's data. `answer_type` and `redactor` are those of its training.
+
+    It knows no placeholder of a kind that only `todays_redactor` has. So it reads a made-up value
+    there, and such values in its answers are redacted as those of the references were.
+    """
 
     def __init__(
-        self, inner: Completer, conversion: PromptFormatConverter, answer_type: AnswerType
+        self,
+        inner: Completer,
+        conversion: PromptFormatConverter,
+        answer_type: AnswerType,
+        redactor: Redactor,
+        todays_redactor: Redactor,
     ) -> None:
         self.inner = inner
         self.title = inner.title
         self.conversion = conversion
         self._answer_type = answer_type
+        self._redactor = redactor
+        self.newly_redacted = todays_redactor.without(redactor.kinds)
         # Each entry also holds the original chat, so that no other object can get its id.
         self._converted_chats: dict[int, tuple[Conversation, Conversation | None]] = {}
 
@@ -47,6 +59,7 @@ class ReformattedVersion(Completer):
         answers = self.inner.complete(list(converted.values()), max_new_tokens)
         for index, reply in zip(converted, answers, strict=True):
             if reply.ending != "unanswerable":
+                reply = self._redacted(reply)
                 text = self._in_todays_format(reply.text, items[index], converted[index])
                 replies[index] = replace(reply, text=text)
         return replies
@@ -78,6 +91,21 @@ class ReformattedVersion(Completer):
         seen = zip(self.inner.trained_on(questions), self.inner.trained_on(converted), strict=True)
         return [any(in_either) for in_either in seen]
 
+    def _redacted(self, reply: Reply) -> Reply:
+        redact = self.newly_redacted.value
+        return replace(
+            reply,
+            text=redact(reply.text),
+            reasoning=redact(reply.reasoning),
+            text_beside_calls=redact(reply.text_beside_calls),
+            calls=tuple(redact(reply.calls)),
+        )
+
+    def _has_unknown_placeholder(self, item: Item) -> bool:
+        """Return whether a reference has one, which this version would find unlikely."""
+        answers = [[each.answer.content, each.answer.tool_calls] for each in item.questions]
+        return not placeholders_in(answers).isdisjoint(self.newly_redacted.kinds)
+
     def _in_todays_format(self, text: str, item: Item, converted_item: Item) -> str:
         pairs = list(zip(item.questions, converted_item.questions, strict=True))
         # A right answer is recognised before it is parsed, as a cell may contain the separator.
@@ -93,7 +121,12 @@ class ReformattedVersion(Completer):
         self, items: Sequence[Item], measure: Callable[[Sequence[Item]], np.ndarray]
     ) -> np.ndarray:
         rows = np.zeros((len(items), 2))
-        if converted := self._converted_items(items):
+        converted = {
+            index: item
+            for index, item in self._converted_items(items).items()
+            if not self._has_unknown_placeholder(item)
+        }
+        if converted:
             rows[list(converted)] = measure(list(converted.values()))
         return rows
 
@@ -110,7 +143,10 @@ class ReformattedVersion(Completer):
         chat = question.conversation
         if id(chat) not in self._converted_chats:
             try:
-                in_its_format = self.conversion.convert_conversation(chat)
+                in_its_format = self._redactor.prompts_in(
+                    self.conversion.convert_conversation(chat)
+                )
+                in_its_format = with_stand_ins(in_its_format, self.newly_redacted.kinds)
                 self._converted_chats[id(chat)] = chat, self._in_its_spelling(in_its_format)
             except ConversionError as error:
                 self._converted_chats[id(chat)] = chat, None

@@ -8,6 +8,7 @@ from trunktune.contenders.local_completer import LocalCompleter, TokenBudget
 from trunktune.contenders.local_model import LocalModel
 from trunktune.contenders.model import ASSUMED_LONGEST_ANSWER
 from trunktune.contenders.reformatting import ReformattedVersion
+from trunktune.data.personal.redactor import Redactor
 from trunktune.data.prompt_conversion import PromptFormatConverter
 from trunktune.data.prompts import Prompts
 from trunktune.models.stored import TunedModel
@@ -47,6 +48,8 @@ def stored_completer(
         LocalCompleter(model, title, stored.trained_prompts(), budget),
         conversion.lenient() if may_guess_format else conversion,
         answer_type_for(trained.form),
+        Redactor.of(trained.redact),
+        Redactor.of(today.redact),
     )
 
 

@@ -1,6 +1,6 @@
 """Read the suites' cases and the slices' columns, so that their errors show before any training."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from trunktune.answers.label_sets import DEFAULT_SEPARATOR
@@ -11,6 +11,7 @@ from trunktune.config import (
     DataConfig,
     EvaluationSettings,
     PatternConfig,
+    PersonalKind,
     SourceConfig,
     Turns,
 )
@@ -41,6 +42,7 @@ def load_suites(config: Config) -> dict[str, Prompts]:
             source_column,
             suite.turns,
             config.answers.type,
+            config.data.redact,
         )
         for name, suite in suites_of(config).items()
     }
@@ -65,11 +67,12 @@ def load_suite(
     source_column: str | None,
     turns: Turns | None = None,
     answers_type: str = "text",
+    redact: Sequence[PersonalKind] = (),
 ) -> Prompts:
     """A table gets the main data's prompt format. Any other data format is asked as it stands."""
     scoring_metric = metric_named(metric)
     try:
-        cases = _read_cases(DataConfig(**dict(source)), patterns)
+        cases = _read_cases(DataConfig(**dict(source), redact=list(redact)), patterns)
         manifest = cases.manifest.model_copy(update={"suite_turns": turns or "last"})
         cases = Prompts.seal(cases.path, manifest)
         as_scored = cases

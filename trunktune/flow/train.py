@@ -64,7 +64,8 @@ def prompts_trained_on(
     tokens: Tokens, base_model: ModelSource, start: TunedModel | None
 ) -> TrainedPrompts:
     """Return the prompts that a model will have met after this training, its ancestors' too."""
-    rule = PromptHashRule.current(tokens.manifest.patterns.input, tokens.manifest.identity)
+    data = tokens.manifest
+    rule = PromptHashRule.current(data.patterns.input, data.identity, data.redact)
     trained = TrainedPrompts(read_hashes(tokens.path / SEEN_PROMPTS_FILE), [rule])
     trained |= exported_trained_prompts(base_model.id, base_model.revision)
     return trained | start.trained_prompts() if start else trained
@@ -137,6 +138,7 @@ def _store(
         encoding=data.encoding,
         escapes=data.escapes,
         form=data.form,
+        redact=data.redact,
         columns=data.columns,
         frame=data.frame,
         longest_answer=data.longest_answer or 0,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from trunktune.artifacts import Stored
-from trunktune.config import EncodingConfig, PatternConfig
+from trunktune.config import EncodingConfig, PatternConfig, PersonalKind
 from trunktune.data.answer_form import AnswerForm
 from trunktune.prompts.tokenizer import ChatTokenizer
 
@@ -30,6 +30,8 @@ class StoredFormat(Stored):
     encoding: EncodingConfig
     escapes: bool
     form: AnswerForm | None = None
+    redact: list[PersonalKind] = []
+    """The kinds of personal data that become placeholders before a prompt is formatted."""
 
     def format_with(self, tokenizer: ChatTokenizer) -> PromptFormat:
         return PromptFormat(tokenizer, self.encoding, self.escapes, self.patterns, self.form)

@@ -202,6 +202,7 @@ def tokenize(
         encoding=encoder.format.encoding,
         escapes=encoder.format.escapes,
         form=answer_type.form,
+        redact=prompts.manifest.redact,
         notes=notes,
         needed_length=training.length_to_lose_at_most(MAX_LOST_FRACTION),
         problems=list(_explain_large_losses(training, allowed_fraction)),

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from trunktune.config import PersonalKind
 from trunktune.data.conversation import Row
 from trunktune.data.questions import Question
 
@@ -23,6 +24,8 @@ class Answer:
 class Answerer(ABC):
     pattern: str | None
     """The `prompt.input` that makes a question of a record."""
+    redact: Sequence[PersonalKind] = ()
+    """The kinds of personal data that it does not get to read."""
     identity: str
     """A hash of all that would change the answers. Journals store it."""
     earlier_identity: str | None = None

@@ -34,7 +34,7 @@ class FileAnswers:
         self.notes = list(answerer.notes)
         self.shape = TableShape()
         new_columns: Row = {}
-        for question in read_source_questions(self.source, answerer.pattern, self.notes):
+        for question in self.questions(self.notes):
             blank = answerer.blank_cells(question)
             row = answerer.output_row(question, blank)
             self.shape.add(row)
@@ -46,8 +46,10 @@ class FileAnswers:
             self.shape.types[name] = self.shape.types.pop(name)
         self._check_mapped_columns([name for name in self.shape.types if name not in new_columns])
 
-    def questions(self) -> Iterator[Question]:
-        return read_source_questions(self.source, self.answerer.pattern, [])
+    def questions(self, notes: list[str] | None = None) -> Iterator[Question]:
+        answerer = self.answerer
+        notes = [] if notes is None else notes
+        return read_source_questions(self.source, answerer.pattern, notes, answerer.redact)
 
     def answering(self, journal: Journal | None = None) -> "Answering":
         """Return the pass over the whole file, which asks for what the journal lacks."""

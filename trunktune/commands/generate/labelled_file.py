@@ -55,7 +55,8 @@ class LabelledFile:
         return Answering(self._answers.answerer, chain(self._questions([]), rest), count, known)
 
     def _questions(self, notes: list[str]) -> Iterator[Question]:
-        return read_source_questions(self._source, self._answers.answerer.pattern, notes)
+        answerer = self._answers.answerer
+        return read_source_questions(self._source, answerer.pattern, notes, answerer.redact)
 
     def _has_title(self) -> bool:
         """Return whether more than a header precedes the first record."""

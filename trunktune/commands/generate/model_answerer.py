@@ -17,6 +17,7 @@ class ModelAnswerer(Answerer):
     def __init__(self, model: Model, configured_limit: int | None = None) -> None:
         self.model = model
         self.pattern = model.stored.manifest.patterns.input
+        self.redact = model.redactor.kinds
         self.notes = model.notes
         self.identity = self._identity_under(model.token_limit)
         is_constrained = model.answer_type.is_constrained

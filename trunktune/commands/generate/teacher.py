@@ -51,13 +51,14 @@ class Teacher(Answerer):
         self._cache_folder = cache_folder
         self._writes_label_sets = config.answers.type == "multilabel"
         self.pattern = config.prompt.input
+        self.redact = config.data.redact
         self.output_pattern = scored_part(config.prompt.output)
         self.fields = Fields(config.data.columns, table_columns(config))
         # A truncated answer is useless, and the teacher's tokens are not the student's.
         self.token_limit = max(config.evaluation.max_new_tokens or 0, MIN_TOKEN_LIMIT)
         sections = config.evaluation.rivals[name], config.prompt, config.base_model, config.answers
         settings = [section.model_dump_json() for section in sections]
-        self.identity = hash_json([self.token_limit, *settings])
+        self.identity = hash_json([self.token_limit, *settings, *sorted(self.redact)])
         if self.pattern and not columns_of(self.output_pattern):
             raise UserError("--by fills the column that prompt.output names. Name one there.")
         if self._writes_label_sets and len(columns_of(self.output_pattern)) > 1:

@@ -7,6 +7,7 @@ from trunktune.data.cells import BadRecord
 from trunktune.data.chat_messages import read_messages
 from trunktune.data.conversation import Conversation, Message, Role
 from trunktune.data.patterns import columns_of, fill_pattern, only_column
+from trunktune.data.personal.redactor import Redactor
 from trunktune.data.questions import Question
 from trunktune.data.tool_calls import read_tools
 from trunktune.export.served_template import ServingRules
@@ -18,6 +19,7 @@ _MESSAGE_KEYS = ("role", "content", "tool_calls", "tool_call_id", "name", "reaso
 def chat_question(body: dict[str, Any], manifest: ModelManifest) -> Question:
     """Read a valid request as it was sent, since the order of a tool's keys shows in the prompt."""
     rules = ServingRules.of_stored(manifest)
+    redactor = Redactor.of(manifest.redact)
     messages = _read_messages(body["messages"])
     if rules.ignores_system:
         messages = [message for message in messages if message.role != "system"]
@@ -34,9 +36,9 @@ def chat_question(body: dict[str, Any], manifest: ModelManifest) -> Question:
     if rules.data_system:
         chat.append(Message("system", rules.data_system))
     for message in messages:
-        chat.append(_as_trained(message, rules, manifest.patterns.output))
+        chat.append(_as_trained(message, rules, manifest.patterns.output, redactor))
     chat.append(Message("assistant", "", final=True))
-    question = Question(chat, len(chat.messages) - 1)
+    question = Question(redactor.prompts_in(chat), len(chat.messages) - 1)
     if question.is_blank(counts_system_text=not rules.ignores_system):
         raise bad_parameter("messages", "The user's message is empty.")
     return question
@@ -70,18 +72,25 @@ def _without_history(messages: list[Message]) -> list[Message]:
     return [*(message for message in messages if message.role == "system"), questions[-1]]
 
 
-def _as_trained(message: Message, rules: ServingRules, output_pattern: str | None) -> Message:
-    """Make a table's message from its cells, so that only the config's own text is trusted."""
+def _as_trained(
+    message: Message, rules: ServingRules, output_pattern: str | None, redactor: Redactor
+) -> Message:
+    """Make a table's message from its cells, so that only the config's own text is trusted.
+
+    The cells are redacted under their columns' names, as they were in training.
+    """
     pattern = rules.pattern
     if not pattern:
         return message
     if message.role == "assistant" and output_pattern and not message.tool_calls:
-        return _refilled(message.content, output_pattern, "assistant") or message
+        return _refilled(message.content, output_pattern, "assistant", redactor) or message
     if message.role != "user":
         return message
     if column := only_column(pattern):
-        return fill_pattern(pattern, {column: rules.cell_in(message.content)}, "user")
-    if refilled := _refilled(message.content, pattern, "user"):
+        return fill_pattern(
+            pattern, redactor.value({column: rules.cell_in(message.content)}), "user"
+        )
+    if refilled := _refilled(message.content, pattern, "user", redactor):
         return refilled
     raise bad_parameter(
         "messages",
@@ -90,7 +99,7 @@ def _as_trained(message: Message, rules: ServingRules, output_pattern: str | Non
     )
 
 
-def _refilled(text: str, pattern: str, role: Role) -> Message | None:
+def _refilled(text: str, pattern: str, role: Role, redactor: Redactor) -> Message | None:
     """Return the message that the pattern makes of the text's cells, if the text follows it.
 
     Where a cell holds a separator, any reading gives the same text, so the first one serves.
@@ -109,5 +118,7 @@ def _refilled(text: str, pattern: str, role: Role) -> Message | None:
     for separator in separators:
         cell, _, rest = rest.partition(separator) if separator else ("", "", rest)
         cells.append(cell)
-    message = fill_pattern(pattern, dict(zip(columns, [*cells, rest], strict=True)), role)
-    return message if message.content.strip() == text.strip() else None
+    row = dict(zip(columns, [*cells, rest], strict=True))
+    if fill_pattern(pattern, row, role).content.strip() != text.strip():
+        return None
+    return fill_pattern(pattern, redactor.value(row), role)

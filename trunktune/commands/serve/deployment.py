@@ -1,11 +1,12 @@
 """A loaded version, with the threshold and the fallback that it was evaluated with."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trunktune.config import Config, ServingConfig
 from trunktune.contenders.fallback import Fallback
 from trunktune.contenders.model import Model
+from trunktune.data.personal.redactor import Redactor
 from trunktune.errors import UserError
 from trunktune.models.cascade import Cascade, CascadeManifest
 
@@ -21,6 +22,8 @@ class Deployment:
     version: str | None
     threshold: float | None
     fallback: Fallback | None
+    redactor: Redactor = field(default_factory=Redactor)
+    """For the log and the fallback. The config may name more kinds than the model redacts."""
 
     def sentence(self) -> str:
         served = f"version {self.version} of {self.name}" if self.version else self.name
@@ -68,7 +71,8 @@ def deploy(
     model.generate_ids([model.prompt_for(question)], 2, None, model.decoder.guides(1))
     for note in model.notes:
         logger.warning(note)
-    return Deployment(model, name, version, threshold, fallback)
+    redactor = Redactor.of(model.redactor.kinds, config.data.redact if config else ())
+    return Deployment(model, name, version, threshold, fallback, redactor)
 
 
 def _unevaluated_cascade(model: Model, threshold: float, name: str, config: Config) -> Cascade:

@@ -59,11 +59,12 @@ class RequestLog:
         }
         if record is not None:
             routing["record"] = record
+        redact = outcome.deployment.redactor.value
         entry = {
             "timestamp": now.isoformat(timespec="milliseconds"),
-            "request": request,
-            "response": response,
-            "trunktune": routing,
+            "request": redact(request),
+            "response": redact(response),
+            "trunktune": redact(routing),
         }
         line = json.dumps(entry, ensure_ascii=False).encode(errors="replace") + b"\n"
         try:
