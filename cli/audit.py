@@ -23,14 +23,13 @@ def audit(options: ConfigOptions, output: Path | None, overwrite: bool) -> None:
         check_output(output, input_files(file), overwrite)
     from trunktune.commands.audit.suspects import audit_data
     from trunktune.data.io import writers
-    from trunktune.data.stray_files import AUDIT_COLUMNS
 
     with reserved_stdout() as stdout:
         result = audit_data(file.parameters)
         shape = writers.TableShape()
         for row in result.suspects:
             shape.add(row)
-        for name in AUDIT_COLUMNS:  # Move the audit's columns behind those of the data.
+        for name in result.added_columns:  # Move them behind the columns of the data.
             shape.types[name] = shape.types.pop(name, set())
         if output:
             writers.check_table_fits(output, shape)
@@ -45,3 +44,4 @@ def audit(options: ConfigOptions, output: Path | None, overwrite: bool) -> None:
         say(f"{total}: {counts}." if kinds else f"{total}.")
         if output and kinds:
             say(f"{output} lists the most suspect first. Read on until most are false alarms.")
+            say("Write the right answers under `answer`, and name the file in data.corrections.")

@@ -197,7 +197,7 @@ class EvaluationSteps:
     def _training_stamp(self) -> str:
         """Return a hash that changes with each new training, before which the judge is checked."""
         config = self.config
-        files = files_fingerprint(source.source for source in config.data.sources)
+        files = files_fingerprint(config.data.addresses)
         sections = (config.base_model, config.data, config.prompt, config.training)
         return hash_json([files, config.seed, *(part.model_dump_json() for part in sections)])
 

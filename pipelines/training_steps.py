@@ -1,5 +1,6 @@
 """Wire the steps from the data to a trained model."""
 
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
@@ -32,12 +33,12 @@ from zenml_glue.run_options import cases_step
 def prompts_and_traits(config: Config, test_only: bool = False) -> tuple[Any, Any]:
     data = config.data
     # What a URL or the Hub holds today is known only by reading it.
-    is_local = all(source.is_local for source in data.sources)
+    is_local = all(Path(address).is_absolute() for address in data.addresses)
     step = load_data if is_local else load_data.with_options(enable_cache=False)
     dataset, traits = step(
         data,
         table_columns(config),
-        files_fingerprint(source.source for source in data.sources),
+        files_fingerprint(data.addresses),
         test_only,
         needs_answers=objective_of(config).needs_answers,
     )

@@ -42,7 +42,7 @@ def load_data(
     """`traits` is all that the tokenizer needs, so new records leave `load_tokenizer` cached."""
     from trunktune.data.record_loading import load_records
 
-    share_credentials(source.source for source in data.sources)
+    share_credentials(data.addresses)
     records = load_records(download_uploads(data), columns, test_only, needs_answers)
     _warn(records.manifest.notes)
     return records, records.manifest.traits.model_dump()

@@ -5,7 +5,7 @@ In the config that the steps get, each such path is an address: `artifact://ID/N
 
 import re
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from trunktune.artifacts import Upload, UploadManifest
 from trunktune.config import Config
 from trunktune.config.section import SectionT
 from trunktune.data.reader import Reader
-from trunktune.data.source_files import files_to_read
+from trunktune.data.source_files import files_to_read, local_correction_files
 from trunktune.flow.derived import objective_of, table_columns, user_functions
 from trunktune.metrics.user_imports import imported_siblings
 from trunktune.runtime.buckets import set_bucket_options
@@ -32,7 +32,7 @@ _ADDRESS_PREFIX = re.compile(r"^artifact://(?P<artifact_id>[0-9a-f-]{36})")
 def local_files(config: Config) -> list[str]:
     """Return the paths of the data, suites, template and Python files that are on this machine."""
     names = [source.source for source in config.all_sources]
-    names += [config.prompt.template, *_function_files(config)]
+    names += [*config.data.correction_paths, config.prompt.template, *_function_files(config)]
     return [name for name in dict.fromkeys(names) if Path(name).is_absolute()]
 
 
@@ -102,17 +102,22 @@ def _files_read_for(name: str, config: Config) -> set[Path]:
     path = Path(name)
     if name in _function_files(config):
         return {path, *imported_siblings(path)}
+    if name in config.data.correction_paths:
+        return set(local_correction_files(name))
     sources = [source for source in config.all_sources if source.source == name]
     return {file for source in sources for file in files_to_read(source)} if sources else {path}
 
 
-def _upload(path: Path, files: Iterable[Path]) -> str:
+def _upload(path: Path, files: Collection[Path]) -> str:
     """Store these files, which are at, in or beside `path`, and return the address of `path`.
 
     The same bytes give the same artifact, so the steps of a second submission stay cached.
     """
     folder = scratch_folder()
     content = folder / "content"
+    if not files:  # A folder of corrections may still be empty, and a bucket keeps no such folder.
+        (content / path.name).mkdir(parents=True)
+        (content / path.name / ".keep").touch()
     for file in files:
         copy = content / file.relative_to(path.parent)
         copy.parent.mkdir(parents=True, exist_ok=True)

@@ -22,7 +22,8 @@ def normalize_answers(
 ) -> Prompts:
     """Return the prompts with their answers normalised, and without invalid training records.
 
-    An answer outside `answers.labels` is a bad record in the other splits too.
+    An answer outside `answers.labels` is a bad record in the other splits too, unless they hold
+    the newest records, where it is drift. A correction is never drift.
     `data.mix` may be of another task, so only the main source's answers must be valid.
     """
     answer_type, notes = ANSWER_TYPES[config.type].from_data(prompts, config)
@@ -37,21 +38,25 @@ def normalize_answers(
     def normalized(split: str) -> Iterator[dict[str, Any]]:
         main_records = prompts.manifest.records[split] - prompts.manifest.mixed_in.get(split, 0)
         for index, conversation in enumerate(prompts.conversations(split)):
+            corrected_by = ""
             try:
                 if index < main_records:
                     write_out_blanks(conversation, answer_type, prompts.manifest.needs_answers)
                 rewritten[split] += _normalize(conversation, answer_type, index >= main_records)
                 if index < main_records:
                     for question in answered_questions(conversation):
+                        corrected_by = question.answer.corrected_by
                         answer_type.validate(question.answer)
                     _normalize_rejected(conversation, answer_type)
                     if split == "train" and _has_turn_in_another_form(conversation, answer_type):
                         unlike_final.append(conversation.origin)
             except BadRecord as error:
-                if split == "train" or config.labels:
-                    skipped.add(conversation.origin, error)
+                origin = corrected_by or conversation.origin
+                may_be_drift = prompts.manifest.has_times and not corrected_by
+                if split == "train" or (config.labels and not may_be_drift):
+                    skipped.add(origin, error)
                     continue
-                invalid.setdefault(split, []).append(f"{conversation.origin}: {error}")
+                invalid.setdefault(split, []).append(f"{origin}: {error}")
             kept[split] += 1
             yield conversation.to_json()
 
@@ -63,6 +68,11 @@ def normalize_answers(
         notes.append(f"Skipped {len(skipped.found):,} bad records; `audit` lists them all.")
         notes += skipped.found[:SKIPPED_RECORDS_NAMED]
     notes += answer_type.normalizing_notes(rewritten["train"], invalid)
+    if config.labels and (drifted := [*invalid.get("validation", ()), *invalid.get("test", ())]):
+        notes.append(
+            f"{len(drifted):,} of the newest records have a label outside answers.labels, and "
+            f"count as wrong. List it there before they become training data. First: {drifted[0]}"
+        )
     if unlike_final:
         notes.append(
             f"In {len(unlike_final):,} training chats (first: {unlike_final[0]}), an earlier "

@@ -28,6 +28,7 @@ PersonalKind = Literal["email", "phone", "card", "iban"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 MAX_LABELS = 10_000
 Labels = Annotated[list[PromptText], Field(min_length=1, max_length=MAX_LABELS)]
+Address = Annotated[str, Field(min_length=1)]
 MISSING_PATTERN_MESSAGE = "a table needs both input and output. Other formats need neither."
 
 # Only plain LoRA can be sharded. A config lists just the keys that the user set, so it is checked
@@ -71,6 +72,10 @@ class SourceConfig(Section):
     def is_local(self) -> bool:
         return Path(self.source).is_absolute()
 
+    @property
+    def correction_paths(self) -> list[str]:
+        return []
+
     @field_validator("encoding")
     @classmethod
     def _check_encoding(cls, name: str) -> str:
@@ -81,12 +86,24 @@ class SourceConfig(Section):
         return name
 
 
-class DataConfig(SourceConfig):
+class MainSource(SourceConfig):
+    """The main source knows its corrections, which may lie in its folder but are not its data."""
+
+    corrections: Address | list[Address] | None = None
+
+    @property
+    def correction_paths(self) -> list[str]:
+        given = self.corrections or []
+        return [given] if isinstance(given, str) else given
+
+
+class DataConfig(MainSource):
     mix: list[SourceConfig] = []
     validation_fraction: Fraction = 0.05
     test_fraction: Fraction = 0.1
     split_seed: int = 0
     group_by: str | None = None
+    time_column: Annotated[str, Field(min_length=1)] | None = None
     identity: Identity = "prompt"
     renamed: dict[str, str] = {}
     max_bad_fraction: Fraction = 0.0
@@ -102,7 +119,12 @@ class DataConfig(SourceConfig):
 
     @property
     def sources(self) -> list[SourceConfig]:
-        return [self.only(SourceConfig), *self.mix]
+        return [self.only(MainSource), *self.mix]
+
+    @property
+    def addresses(self) -> list[str]:
+        """Where the sources and the corrections are."""
+        return [*(source.source for source in self.sources), *self.correction_paths]
 
     @property
     def leaves_only(self) -> bool:

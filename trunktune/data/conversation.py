@@ -43,6 +43,8 @@ class Message:
     """The config wrote these spans of `content`, so control tokens in them are honoured."""
     cells: str | None = None
     """A table's own text in `content`, which identifies the prompt in any prompt format."""
+    corrected_by: str = ""
+    """The file and row of the correction that gave this answer."""
     original_hashes: dict[Identity, list[str]] = field(default_factory=dict)
     """If redaction changed an answer's prompt, these are the hashes of that prompt as it was."""
 
@@ -78,7 +80,7 @@ class Conversation:
     unread: set[str] = field(default_factory=set, compare=False)
     remarks: set[str] = field(default_factory=set, compare=False)
 
-    # A log's reader sets these for the loader. They are not stored either.
+    # A log's reader sets these for the loader. Only `time` is stored, with `data.time_column`.
     time: datetime | None = field(default=None, compare=False)
     """When the request was made, in UTC."""
     train_only: bool = field(default=False, compare=False)
@@ -180,12 +182,16 @@ class Conversation:
             stored["row_numbers"] = self.row_numbers
         if self.redacted:
             stored["redacted"] = self.redacted
+        if self.time:
+            stored["time"] = self.time.isoformat()
         return stored
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Conversation":
         messages = [Message(**message) for message in stored["messages"]]
         other_fields = {key: value for key, value in stored.items() if key != "messages"}
+        if "time" in stored:
+            other_fields["time"] = datetime.fromisoformat(stored["time"])
         return cls(messages, **other_fields)
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cache, partial
 from itertools import islice
 from typing import Any
@@ -12,6 +13,7 @@ from trunktune.config import SPLITS, Identity, PatternConfig, PersonalKind, Turn
 from trunktune.data.answer_form import AnswerForm
 from trunktune.data.boilerplate import BoilerplateFinder, PromptBoilerplate
 from trunktune.data.conversation import Conversation
+from trunktune.data.corrected_answers import put_answer
 from trunktune.data.reader import Reader
 from trunktune.data.records import Records
 from trunktune.runtime.local_files import json_line, scratch_folder
@@ -36,6 +38,7 @@ class PromptsManifest(Stored):
     form: AnswerForm | None = None
     form_notes: list[str] = []
     max_bad_fraction: float = 0.0
+    has_times: bool = False
     redact: list[PersonalKind] = []
     suite_turns: Turns = "last"
     """For the cases of a suite, the turns that it scores, and so keeps out of training."""
@@ -99,6 +102,7 @@ def build_prompts(records: Records, patterns: PatternConfig, leaves_only: bool =
             test_is_held_out=manifest.test_is_held_out,
             notes=manifest.notes,
             max_bad_fraction=manifest.max_bad_fraction,
+            has_times=manifest.has_times,
         ),
     )
 
@@ -140,6 +144,9 @@ def _read_stored_record(record: dict[str, Any], reader: Reader) -> Conversation:
     conversation.origin = record["origin"]
     conversation.group = record["group"]
     conversation.row_numbers = record.get("row_numbers", [])  # Older releases did not store them.
+    conversation.time = datetime.fromisoformat(record["time"]) if "time" in record else None
+    for corrected in record.get("corrections", ()):
+        put_answer(conversation, corrected, reader.patterns.output)
     conversation.redacted = record.get("redacted", [])
     for index, hashes in zip(
         conversation.answers(), record.get("original_hashes", ()), strict=False

@@ -1,7 +1,8 @@
 """Load the sources: check every record, assign it to a split, and store it as it was read."""
 
+import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -9,20 +10,24 @@ from typing import Any, BinaryIO
 
 from trunktune.config import SPLITS, DataConfig, PatternConfig, SourceConfig, Split
 from trunktune.data.addresses import is_hub_id, without_query
-from trunktune.data.cells import LeftOut, normalise_column
+from trunktune.data.cells import BadRecord, LeftOut, normalise_column
 from trunktune.data.conversation import Conversation, text_hash
+from trunktune.data.corrections import Corrections
 from trunktune.data.file_inventory import FileInventory
 from trunktune.data.reader import Reader
 from trunktune.data.record_reading import BadRecordLog, Record, open_parts, read_part
 from trunktune.data.records import Records, RecordsManifest, Traits
 from trunktune.data.sources import SourcePart
 from trunktune.data.splits import SystemInputCheck, TestSizeCheck, choose_split, stable_fraction
+from trunktune.data.time_splits import TimeSplitter
 from trunktune.data.unused_fields import SourceUsage
 from trunktune.errors import UserError
 from trunktune.runtime.local_files import json_line, scratch_folder, write_json_lines
 
 MAX_BAD_ROWS_SHOWN = 5
 _ANSWER_FIELDS = ("output", "completion", "chosen", "rejected")
+_NOT_SAMPLED = "of the {split} split, which takes only the requests that were sampled at random"
+_HELD_OUT = "that may only be trained on, because their question or group is held out"
 
 
 def load_records(
@@ -31,6 +36,7 @@ def load_records(
     """Read `data.source` and `data.mix` into one file for each split.
 
     With `test_only`, `data.mix` is ignored, and a source without a test split is all test data.
+    Corrections then add no prompts, because they are no fair sample.
     """
     folder = scratch_folder()
     bad_records = BadRecordLog(data.max_bad_fraction)
@@ -39,7 +45,11 @@ def load_records(
         files = {
             split: stack.enter_context((folder / f"{split}.jsonl").open("wb")) for split in SPLITS
         }
-        loader = _Loader(data, test_only, files, bad_records)
+        loader = _Loader(data, test_only, files, bad_records, Corrections(data, patterns))
+        if data.time_column:
+            waiting = stack.enter_context(tempfile.TemporaryFile(dir=folder))
+            loader.by_time = TimeSplitter(data, waiting, test_only)
+        loader.corrections.read(loader.inventory, loader.notes)
         for index, source in enumerate(sources):
             reader = Reader(source.format, source.columns, patterns, needs_answers, data.renamed)
             loader.load_source(source, reader, is_mixed_in=index > 0)
@@ -53,6 +63,7 @@ def load_records(
         identity=data.identity,
         max_bad_fraction=data.max_bad_fraction,
         mixed_in=loader.mixed_in,
+        has_times=bool(data.time_column),
         files=loader.inventory.files,
         test_is_held_out=not (loader.main_has_test_split or test_only),
         input_is_in_system_text=loader.system_input.input_is_in_system_text,
@@ -68,6 +79,8 @@ class _Loader:
     test_only: bool
     files: Mapping[Split, BinaryIO]
     bad_records: BadRecordLog
+    corrections: Corrections
+    by_time: TimeSplitter | None = None
     notes: list[str] = field(default_factory=list)
     records: Counter[str] = field(default_factory=Counter)
     mixed_in: Counter[str] = field(default_factory=Counter)
@@ -89,31 +102,25 @@ class _Loader:
         given_splits = {part.split for part in parts}
         if not is_mixed_in:
             self.main_has_test_split = "test" in given_splits
-        elif self.main_has_test_split:
+        elif self.main_has_test_split or self.by_time:
             given_splits.add("test")
             parts = _without_test_parts(parts, self.notes)
 
         usage = SourceUsage()
-        for part in parts:
-            for record in read_part(
-                part, reader, self.bad_records, usage, data.group_by, data.identity, is_mixed_in
-            ):
-                conversation = record.conversation
-                split = part.split
-                if self.test_only and "test" not in given_splits:
-                    split = "test"
-                elif split == "train":
-                    split = choose_split(conversation.group, data, given_splits)
-                if reason := _reason_to_leave_out(conversation, split):
-                    usage.leave_out(LeftOut(reason))
-                    continue
-                self.good_rows += len(conversation.rows)
-                if not is_mixed_in:
-                    self.system_input.add(conversation)
-                if split == "train" and not _is_sampled(conversation, source, data.split_seed):
-                    self.sampled_out += 1
-                else:
-                    self._store(record, split, is_mixed_in)
+        records = self._read(parts, reader, usage, is_mixed_in)
+        for record, split in self._assign(records, given_splits, is_mixed_in):
+            if split is None:
+                usage.leave_out(LeftOut(_HELD_OUT))
+            elif record.conversation.train_only and split != "train":
+                usage.leave_out(LeftOut(_NOT_SAMPLED.format(split=split)))
+            else:
+                self.corrections.count(record, is_held_out=split != "train")
+                self._keep(record, split, source, is_mixed_in)
+        if not is_mixed_in and not self.test_only:
+            for record in self.corrections.new_records():
+                self._keep(record, "train", source, is_mixed_in)
+        if data.time_column and not is_mixed_in:
+            _forget_unread(usage, data.time_column)
 
         self.good_rows += usage.left_out.total()
         name = PurePosixPath(without_query(source.source)).name
@@ -127,6 +134,9 @@ class _Loader:
         if skipped := self.bad_records.found:
             yield f"Skipped {len(skipped):,} bad rows. The dataset's bad.jsonl lists them all."
             yield from skipped[:MAX_BAD_ROWS_SHOWN]
+        yield from self.corrections.notes()
+        if self.by_time:
+            yield from self.by_time.notes
         if self.sampled_out:
             yield f"sample_rate leaves out {self.sampled_out:,} training records."
         for split in ("validation", "test"):
@@ -158,6 +168,55 @@ class _Loader:
             self.good_rows, self.data.test_fraction, self.main_has_test_split, unit
         )
 
+    def _read(
+        self, parts: list[SourcePart], reader: Reader, usage: SourceUsage, is_mixed_in: bool
+    ) -> Iterator[tuple[Record, Split]]:
+        """Yield each record that has a usable answer, with the split of its file."""
+        data = self.data
+        for part in parts:
+            for record in read_part(
+                part, reader, self.bad_records, usage, data.group_by, data.identity, is_mixed_in
+            ):
+                corrected = record if is_mixed_in else self.corrections.apply(record)
+                if reason := corrected.conversation.needs_correction:
+                    usage.leave_out(LeftOut(reason))
+                else:
+                    yield corrected, part.split
+
+    def _assign(
+        self, records: Iterable[tuple[Record, Split]], given_splits: set[Split], is_mixed_in: bool
+    ) -> Iterator[tuple[Record, Split | None]]:
+        """Yield each record with its split, or with None if training on it would spoil a test."""
+        if self.test_only and "test" not in given_splits:
+            records = ((record, "test") for record, _ in records)
+        if self.by_time is None:
+            for record, split in records:
+                if split == "train":
+                    split = choose_split(record.conversation.group, self.data, given_splits)
+                yield record, split
+        elif is_mixed_in:
+            for record, split in records:
+                is_held_out = split == "train" and self.by_time.holds_out(record.conversation)
+                record.conversation.time = None
+                yield record, None if is_held_out else split
+        else:
+            for record, split in records:
+                try:
+                    self.by_time.add(record, split)
+                except BadRecord as error:
+                    self.bad_records.add(record.conversation.origin, error)
+            yield from self.by_time.assigned(given_splits)
+
+    def _keep(self, record: Record, split: Split, source: SourceConfig, is_mixed_in: bool) -> None:
+        conversation = record.conversation
+        self.good_rows += len(conversation.rows)
+        if not is_mixed_in:
+            self.system_input.add(conversation)
+        if split == "train" and not _is_sampled(conversation, source, self.data.split_seed):
+            self.sampled_out += 1
+        else:
+            self._store(record, split, is_mixed_in)
+
     def _store(self, record: Record, split: Split, is_mixed_in: bool) -> None:
         conversation = record.conversation
         self.records[split] += 1
@@ -168,15 +227,12 @@ class _Loader:
         self.has_tools |= bool(conversation.tools) or any(
             message.tool_calls or message.role == "tool" for message in conversation.messages
         )
-        self.files[split].write(json_line(_record_to_json(record)))
-
-
-def _reason_to_leave_out(conversation: Conversation, split: Split) -> str | None:
-    if conversation.needs_correction:
-        return conversation.needs_correction
-    if conversation.train_only and split != "train":
-        return f"of the {split} split, which takes only the requests that were sampled at random"
-    return None
+        stored = _record_to_json(record)
+        if record.corrections:
+            stored["corrections"] = record.corrections
+        if self.by_time and conversation.time:
+            stored["time"] = conversation.time.isoformat()
+        self.files[split].write(json_line(stored))
 
 
 def _without_test_parts(parts: list[SourcePart], notes: list[str]) -> list[SourcePart]:
@@ -186,6 +242,12 @@ def _without_test_parts(parts: list[SourcePart], notes: list[str]) -> list[Sourc
             "and nothing is added to it."
         )
     return [part for part in parts if part.split != "test"]
+
+
+def _forget_unread(usage: SourceUsage, column: str) -> None:
+    for name in list(usage.unread):
+        if normalise_column(name) == normalise_column(column):
+            del usage.unread[name]
 
 
 def _refuse_unread_mappings(

@@ -16,6 +16,7 @@ from trunktune.data.cells import (
 )
 from trunktune.data.chains import Link, link_rows
 from trunktune.data.conversation import Conversation, Row, text_hash
+from trunktune.data.corrected_answers import CorrectedAnswer
 from trunktune.data.formats import FORMATS
 from trunktune.data.reader import Reader
 from trunktune.data.sources import SourcePart, open_source
@@ -61,6 +62,7 @@ class Record:
     reader: Reader
     parents: list[int | None]
     conversation: Conversation
+    corrections: list[CorrectedAnswer] = field(default_factory=list)
 
 
 def open_parts(source: SourceConfig, reader: Reader, notes: list[str]) -> list[SourcePart]:

@@ -25,6 +25,8 @@ class RecordsManifest(Stored):
     mixed_in: dict[str, int] = {}
     """The number of records at the end of each split that come from `data.mix`."""
     max_bad_fraction: float = 0.0
+    has_times: bool = False
+    """Whether `data.time_column` was set."""
     files: list[FileRead] = []
     """The files that were read. Release 9120280 did not record them."""
 

@@ -2,12 +2,13 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
-from trunktune.config import SourceConfig, Split
+from trunktune.config import DataConfig, SourceConfig, Split
 from trunktune.data.addresses import DATA_SUFFIXES, data_suffix, without_query
 from trunktune.data.split_names import ConfiguredSplits, assign_splits, is_named_as_data
 from trunktune.errors import UserError
@@ -43,7 +44,7 @@ class SourceListing:
 
     def data_files(self) -> list[str]:
         """Return the names of the folder's files that can be read."""
-        readable = [name for name in self._candidates() if data_suffix(name)]
+        readable = [name for name in self.candidates() if data_suffix(name)]
         if not readable:
             raise UserError(
                 f"data.source: {self.address} has no data that can be read. Use {_SUFFIXES}."
@@ -54,9 +55,9 @@ class SourceListing:
         """Return the split of each file of the folder that is read, and add to `notes`."""
         readable = self.data_files()
         split_by_name = assign_splits(readable, configured, notes)
-        tables = list(filter(_UNSUPPORTED_TABLE.search, self._candidates()))
+        tables = list(filter(_UNSUPPORTED_TABLE.search, self.candidates()))
         self._refuse_lost_tables(tables, readable, configured)
-        if unsupported := [*tables, *filter(_MAYBE_DATA.search, self._candidates())]:
+        if unsupported := [*tables, *filter(_MAYBE_DATA.search, self.candidates())]:
             listed = ", ".join(unsupported[:10])
             notes.append(f"Not read, as the file type is not supported: {listed}.")
         return split_by_name
@@ -68,7 +69,8 @@ class SourceListing:
         kept = {name: path for name, path in self.path_by_name.items() if name not in names}
         return replace(self, path_by_name=kept)
 
-    def _candidates(self) -> list[str]:
+    def candidates(self) -> list[str]:
+        """Return the names of the folder's files that may hold data."""
         # A run that is started in the data folder copies its report and its predictions there.
         records = (name for name in self.path_by_name if name.endswith(f"/{RECORD_FILE}"))
         report_folders = tuple(name.removesuffix(RECORD_FILE) for name in records)
@@ -94,8 +96,8 @@ class SourceListing:
                 )
 
 
-def list_source(source: SourceConfig) -> SourceListing:
-    """List a source that is a path or a URL, and not a Hub id."""
+def list_source(source: SourceConfig, key: str = "data.source") -> SourceListing:
+    """List a source that is a path or a URL, and not a Hub id, without its corrections."""
     address = without_query(source.source)
     try:
         filesystem, root = open_filesystem(source.source)
@@ -103,11 +105,56 @@ def list_source(source: SourceConfig) -> SourceListing:
         paths = [root] if is_file else filesystem.find(root)
         exists = paths or filesystem.exists(root)
     except (ImportError, ValueError, OSError) as error:
-        raise UserError(f"data.source: cannot open {address}: {error}") from None
+        raise UserError(f"{key}: cannot open {address}: {error}") from None
     if not exists:
-        raise UserError(f"data.source: {address} does not exist. Check the path or URL.")
+        raise UserError(f"{key}: {address} does not exist. Check the path or URL.")
     path_by_name = {path.removeprefix(root).strip("/"): path for path in sorted(paths)}
-    return SourceListing(address, filesystem, is_file, path_by_name)
+    listing = SourceListing(address, filesystem, is_file, path_by_name)
+    corrections = tuple(_as_folder(path) for path in source.correction_paths)
+    folder = _as_folder(address)
+    return listing.without(
+        [name for name in path_by_name if f"{folder}{name}/".startswith(corrections)]
+    )
+
+
+def _as_folder(address: str) -> str:
+    return address.replace("\\", "/").rstrip("/") + "/"
+
+
+def correction_files(data: DataConfig) -> dict[str, str]:
+    """Map the name by which messages call each file of `data.corrections` to its address."""
+    urls_and_names = [pair for path in data.correction_paths for pair in _tables_at(path)]
+    name_by_url = dict(urls_and_names)
+    counts = Counter(name_by_url.values())
+    return {name if counts[name] == 1 else url: url for url, name in name_by_url.items()}
+
+
+def local_correction_files(path: str) -> list[Path]:
+    """Return the files that a run reads for one local entry of `data.corrections`."""
+    root = Path(path)
+    return [root / name for _, name in _tables_at(path)] if root.is_dir() else [root]
+
+
+def _tables_at(path: str) -> list[tuple[str, str]]:
+    """Return the address and the name of a file of corrections, or of each one in a folder."""
+    listing = list_source(SourceConfig(source=path), "data.corrections")
+    if list(listing.path_by_name) == [""]:
+        name = PurePosixPath(_as_folder(listing.address)).name
+        tables, unreadable = [(path, name)], [] if _holds_columns(name) else [name]
+    else:
+        names = listing.candidates()
+        tables = [(listing.url_of(name), name) for name in names if _holds_columns(name)]
+        unreadable = list(filter(_UNSUPPORTED_TABLE.search, names))
+    if unreadable:
+        raise UserError(
+            f"data.corrections: {unreadable[0]} is of a file type that cannot be read. Save it as "
+            ".xlsx, .csv or .jsonl."
+        )
+    return tables
+
+
+def _holds_columns(name: str) -> bool:
+    return data_suffix(name) not in (None, "txt")
 
 
 def files_to_read(source: SourceConfig) -> list[Path]:

@@ -13,6 +13,7 @@ from trunktune.answers.decoding import Reply
 from trunktune.config import EvaluationSettings
 from trunktune.contenders.completer import Completer, comparable_text
 from trunktune.data.answer_form import AnswerForm
+from trunktune.data.dates import week_of
 from trunktune.data.prompts import Prompts
 from trunktune.data.questions import Item, Question
 from trunktune.errors import UserError
@@ -252,9 +253,15 @@ class Evaluator:
                     target=hashlib.sha256(target.encode()).hexdigest()[:16] if target else "",
                     call_outcome=call_outcome(attempt, item).value if has_outcome else "",
                     is_call_due=any(question.calls for question in item.questions),
+                    week=_last_week(item),
                 )
             )
         return rows
+
+
+def _last_week(item: Item) -> str:
+    times = [time for question in item.questions if (time := question.conversation.time)]
+    return week_of(max(times)).isoformat() if times else ""
 
 
 def _totals(scores: Mapping[str, Scores]) -> dict[str, float]:

@@ -13,6 +13,7 @@ from trunktune.artifacts import Artifact, Stored
 from trunktune.config import Split, SuiteRule
 from trunktune.contenders.contender import Contender
 from trunktune.data.io.writers import write_csv
+from trunktune.evaluation.label_drift import LabelDrift
 from trunktune.models.calibration import Calibration
 from trunktune.models.stored import History
 from trunktune.runtime.local_files import scratch_folder, write_json_lines
@@ -48,6 +49,8 @@ class Prediction:
     """A `CallOutcome`, if the test data has tools and the contender answered."""
     is_call_due: bool = False
     answer_tokens: int = 0
+    week: str = ""
+    """With `data.time_column`, the Monday of the week in which the question was last asked."""
 
 
 class Tally(Stored):
@@ -125,6 +128,7 @@ class PredictionsManifest(Stored):
     data_notes: list[str] = []
     near_duplicates: list[int] = []
     """The indexes of the items whose prompts its training data nearly has."""
+    label_drift: LabelDrift | None = None
     # For a deployed version
     version: str | None = None
     # For the constant baseline: a description of what it answers, for each metric

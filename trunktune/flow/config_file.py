@@ -37,7 +37,11 @@ _METRIC_KEYS = {
 }
 _MODEL_KEYS = {"base_model.id", "rewards.model", "training.start_from"}
 _SOURCE_KEYS = {"data.source", "data.mix.source", "evaluation.suites.*.source"}
-_PATH_KEYS = {*_MODEL_KEYS, *_SOURCE_KEYS, "prompt.template", "promotion.export_to", "serving.log"}
+_PATH_KEYS = {
+    *_MODEL_KEYS,
+    *_SOURCE_KEYS,
+    *("data.corrections", "prompt.template", "promotion.export_to", "serving.log"),
+}
 _INCLUDED_FILE_KEYS = {f"{key}.file" for key in TEXT_FILE_KEYS}
 # Setting one of these on the command line removes the other.
 _ALTERNATIVE_KEYS = {"training.epochs": "max_steps", "training.max_steps": "epochs"}
@@ -288,6 +292,8 @@ def _check_paths(config: Config, required: RequiredFiles) -> None:
     if required == "all":
         for source in config.data.sources:
             check_source(source)
+        for path in config.data.correction_paths:
+            check_source(SourceConfig(source=path), "data.corrections")
         for name, suite in config.evaluation.suites.items():
             check_source(suite, f"evaluation.suites.{name}.source")
 

@@ -23,8 +23,15 @@ def objective_of(config: Config) -> Objective:
 
 
 def table_columns(config: Config) -> PatternConfig:
-    """Return the prompt's columns without its text, so that new text leaves `load_data` cached."""
-    return without_literal_text(config.prompt.only(PatternConfig))
+    """Return the prompt's columns without its text, so that new text leaves `load_data` cached.
+
+    With corrections the text stays, because one may give a prompt as the model reads it.
+    """
+    patterns = config.prompt.only(PatternConfig)
+    columns = without_literal_text(patterns)
+    if config.data.correction_paths:
+        return columns.model_copy(update={"input": patterns.input})
+    return columns
 
 
 def training_rewards(config: Config) -> RewardSettings | None:

@@ -19,6 +19,8 @@ def input_files(file: ConfigFile) -> Iterator[Path]:
     yield from file.included_files
     for source in config.all_sources:
         yield from _data_files(source)
+    for path in filter(Path.is_absolute, map(Path, config.data.correction_paths)):
+        yield from (path, *path.rglob("*"))
     if Path(config.prompt.template).is_absolute():
         yield Path(config.prompt.template)
     for name in user_functions(config):

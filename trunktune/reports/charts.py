@@ -3,15 +3,20 @@
 import io
 import math
 from collections.abc import Sequence
+from datetime import date
 
 from markupsafe import Markup
 from matplotlib import rc_context
+from matplotlib.dates import date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
+from trunktune.contenders.contender import CANDIDATE
 from trunktune.models.stored import History
 from trunktune.reports.cascade_report import CascadeReport
+from trunktune.reports.report import ReportManifest
 
+MAX_WEEKS_NAMED = 4
 _PANEL_TITLES = {"kl": "KL", "answer_tokens": "answer length", "unfinished": "share unfinished"}
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
@@ -77,6 +82,28 @@ def cascade_chart(cascade: CascadeReport) -> Markup:
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.set_xlabel("share of the test items that the model answers")
     axes.set_title(cascade.metric, loc="left", fontsize=10)
+    axes.legend(frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    return _to_svg(figure)
+
+
+def weekly_chart(report: ReportManifest) -> Markup:
+    """Plot each week's score for the candidate, with its interval, and for its main opponent."""
+    overview = report.overview
+    assert overview
+    figure = Figure(figsize=(4.8, 2.8), layout="constrained")
+    axes = figure.subplots()
+    for name in (CANDIDATE.name, report.main_opponent):
+        weeks = [week for week in report.weeks if name in week.scores]
+        mondays = date2num([date.fromisoformat(week.value) for week in weeks])
+        scores = [week.scores[name] for week in weeks]
+        axes.plot(mondays, [score.value for score in scores], ".-", label=overview.label(name))
+        if name == CANDIDATE.name:
+            lows, highs = [score.low for score in scores], [score.high for score in scores]
+            axes.fill_between(mondays, lows, highs, alpha=0.2, linewidth=0)
+    named = [week.value for week in report.weeks[:: math.ceil(len(report.weeks) / MAX_WEEKS_NAMED)]]
+    axes.set_xticks(date2num(list(map(date.fromisoformat, named))), named)
+    axes.set_title(str(overview.metric), loc="left", fontsize=10)
     axes.legend(frameon=False)
     axes.spines[["top", "right"]].set_visible(False)
     return _to_svg(figure)

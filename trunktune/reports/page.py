@@ -16,7 +16,7 @@ from trunktune.data.io.writers import write_csv
 from trunktune.evaluation.cascade import CascadeResult
 from trunktune.evaluation.judge.judgements import Judgements
 from trunktune.evaluation.predictions import STARTING_MODEL_TITLE, Results
-from trunktune.evaluation.slices import Score, score_on, score_slices
+from trunktune.evaluation.slices import Score, Slice, score_on, score_slices
 from trunktune.evaluation.suites import SuiteResult
 from trunktune.evaluation.verdict import Verdict, unseen_by
 from trunktune.metrics import metric_named
@@ -25,7 +25,7 @@ from trunktune.metrics.metric import Metric
 from trunktune.models.stored import History
 from trunktune.reports.call_counts import call_mistakes, count_calls
 from trunktune.reports.cascade_report import report_cascade
-from trunktune.reports.charts import cascade_chart, training_chart
+from trunktune.reports.charts import cascade_chart, training_chart, weekly_chart
 from trunktune.reports.html import render_html
 from trunktune.reports.overview import Bar, NearDuplicates, Overview
 from trunktune.reports.report import Report, ReportManifest
@@ -109,6 +109,7 @@ def write_report(findings: Findings) -> Report:
         kl=_final_kl(candidate.history),
         chart=training_chart(candidate.history),
         cascade_chart=cascade_chart(cascade) if cascade and cascade.curve else None,
+        weekly_chart=weekly_chart(manifest) if len(manifest.weeks) > 1 else None,
         json_fields={
             name: field_table([(row.prediction, row.references) for row in results.rows])
             for name, results in scored.items()
@@ -150,11 +151,22 @@ def _manifest(findings: Findings, answers: SideBySide, sections: dict[str, Any])
         costs={name: manifest.cost for name, manifest in manifests.items()},
         judge={name: manifest.tally for name, manifest in manifests.items() if manifest.tally},
         slices=slices,
+        weeks=_score_weeks(findings) if answers.rows else [],
+        label_drift=findings.candidate.manifest.label_drift,
         tool_calls=count_calls(scored, findings.table_items) if answers.rows else {},
         cascade=cascade,
         overview=_overview(findings, answers),
         **sections,
     )
+
+
+def _score_weeks(findings: Findings) -> list[Slice]:
+    weeks = [row.week for row in findings.candidate.rows]
+    dated = findings.unseen & np.array(weeks, object).astype(bool)
+    if not dated.any():
+        return []
+    scored = findings.scored_contenders
+    return score_slices({"week": weeks}, scored, findings.metric, dated, findings.seed)
 
 
 def _overview(findings: Findings, answers: SideBySide) -> Overview:

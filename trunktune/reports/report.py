@@ -9,6 +9,7 @@ from trunktune.answers.json_report import JsonReport
 from trunktune.answers.label_report import LabelReport
 from trunktune.artifacts import Artifact, Stored
 from trunktune.contenders.contender import BASE, INCUMBENT
+from trunktune.evaluation.label_drift import LabelDrift
 from trunktune.evaluation.predictions import Cost, Tally
 from trunktune.evaluation.slices import Slice
 from trunktune.evaluation.verdict import Verdict
@@ -33,6 +34,8 @@ class ReportManifest(Stored):
     costs: dict[str, Cost] = {}
     judge: dict[str, Tally] = {}
     slices: list[Slice] = []
+    weeks: list[Slice] = []
+    label_drift: LabelDrift | None = None
     labels: LabelReport | None = None
     documents: JsonReport | None = None
     tool_calls: dict[str, CallCounts] = {}

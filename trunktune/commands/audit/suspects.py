@@ -22,7 +22,15 @@ from trunktune.commands.audit.wrong_labels import find_wrong_labels
 from trunktune.commands.generate.answerer import with_cells
 from trunktune.config import SPLITS, Config, PatternConfig
 from trunktune.contenders.training_examples import text_to_compare
+from trunktune.data.cells import normalise_column
 from trunktune.data.conversation import Row
+from trunktune.data.correction_rows import (
+    ANSWER_COLUMN,
+    PROMPT_COLUMN,
+    SOURCE_ANSWER_COLUMN,
+    CorrectionReader,
+    prompt_cell,
+)
 from trunktune.data.patterns import parse_cells
 from trunktune.data.prompts import Prompts, build_prompts
 from trunktune.data.questions import final_questions
@@ -42,10 +50,16 @@ _CHECKS_BY_ANSWER_TYPE = {
 
 @dataclass(frozen=True)
 class Audit:
-    """`suspects` has the most suspect record first, each with its columns and `AUDIT_COLUMNS`."""
+    """`suspects` has the most suspect record first, each with its columns and the added ones."""
 
     records: int
     suspects: list[Row]
+
+    @property
+    def added_columns(self) -> list[str]:
+        """The columns that follow a record's own. It may have an `answer` among those already."""
+        has_answer = any(list(row)[-1] == ANSWER_COLUMN for row in self.suspects)
+        return [*AUDIT_COLUMNS, SOURCE_ANSWER_COLUMN, *([ANSWER_COLUMN] if has_answer else [])]
 
 
 def audit_data(config: Config) -> Audit:
@@ -69,7 +83,9 @@ def audit_data(config: Config) -> Audit:
     for problem in records.lines("bad"):
         origin, _, reason = problem.partition(": ")
         unreadable.append(dict(zip(AUDIT_COLUMNS, (origin, "", "broken", "", reason), strict=True)))
-    suspects = [_output_row(finding, config) for finding in worst.values()]
+    reader = CorrectionReader(config.data, config.prompt.only(PatternConfig))
+    with_system = prompts.manifest.system_text_is_in_question
+    suspects = [_output_row(finding, reader, with_system) for finding in worst.values()]
     return Audit(count + len(unreadable), unreadable + suspects)
 
 
@@ -113,10 +129,21 @@ def _run_checks(
         yield from check(answered)
 
 
-def _output_row(finding: Finding, config: Config) -> Row:
+def _output_row(finding: Finding, reader: CorrectionReader, with_system: bool) -> Row:
+    """Return the record with its finding, as a row that `data.corrections` can read."""
     # The suggestion is what the cell should hold, so it loses the text of `prompt.output`.
-    readings = parse_cells(finding.suggestion, config.prompt.output or "")
+    readings = parse_cells(finding.suggestion, reader.patterns.output or "")
     suggestion = " ".join(readings[0].values()) if readings else finding.suggestion
     question = finding.entry.question
-    cells = (question.origin, finding.entry.split, finding.kind, suggestion, finding.reason)
-    return with_cells(question.record, dict(zip(AUDIT_COLUMNS, cells, strict=True)))
+    reason = finding.reason
+    if corrected_by := question.answer.corrected_by:
+        reason += f" The answer that counts is {finding.entry.answer!r:.200}, from {corrected_by}."
+    cells = (question.origin, finding.entry.split, finding.kind, suggestion, reason)
+    added = dict(zip(AUDIT_COLUMNS, cells, strict=True))
+    added[SOURCE_ANSWER_COLUMN] = reader.own_answer(question.record)
+    names = set(map(normalise_column, question.record))
+    if ANSWER_COLUMN not in names:
+        added[ANSWER_COLUMN] = ""
+    if reader.is_chat(question.record) and PROMPT_COLUMN not in names:
+        added = {PROMPT_COLUMN: prompt_cell(question, with_system)} | added
+    return with_cells(question.record, added)

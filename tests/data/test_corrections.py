@@ -1,0 +1,181 @@
+"""`data.corrections`: what a person's answers overrule, and what they add."""
+
+import json
+
+import openpyxl
+import pytest
+from click.testing import CliRunner
+
+from cli.audit import audit
+from reading import TABLE, lines, load, read, saved
+from trunktune.answers.normalizing import normalize_answers
+from trunktune.config import SPLITS, AnswersConfig, DataConfig, PatternConfig
+from trunktune.data.prompts import build_prompts
+from trunktune.data.record_loading import load_records
+from trunktune.errors import UserError
+from trunktune.flow.config_file import read_config
+from trunktune.flow.input_files import input_files
+from trunktune.flow.prepare import read_prompts
+
+SPLIT = {"test_fraction": 0.3, "validation_fraction": 0.2}
+LABELS = PatternConfig(input="Route: {text}", output="Team: {label}")
+
+
+def chat(*texts, system=None):
+    roles = ["user", "assistant"] * len(texts)
+    messages = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
+    return {"messages": [{"role": "system", "content": system}] * bool(system) + messages}
+
+
+def answers_by_split(prompts):
+    return {
+        split: [
+            (each.first_user_message.content, each.messages[-1].content)
+            for each in prompts.conversations(split)
+        ]
+        for split in SPLITS
+    }
+
+
+def config_file(folder, source, prompt=None, **data):
+    data = {"source": source, "test_fraction": 0, "validation_fraction": 0} | data
+    parameters = {"base_model": {"id": "a/b"}, "data": data, "prompt": prompt or {}}
+    return saved(folder, "config.yaml", json.dumps({"parameters": parameters}))
+
+
+def test_every_repeat_is_overruled_in_its_split_and_new_prompts_only_train(tmp_path):
+    source = lines(tmp_path, *({"text": f"q {n % 30}", "label": "old"} for n in range(60)))
+    rows = "".join(f"Q{number},new\n" for number in range(50))
+    fixes = str(saved(tmp_path, "fixes.csv", f"prompt,answer\n{rows}q50,\n"))
+    before = answers_by_split(load(source, LABELS, **SPLIT)[1])
+    records, prompts = load(source, LABELS, corrections=fixes, **SPLIT)
+    expected = {split: [(text, "Team: new") for text, _ in before[split]] for split in SPLITS}
+    expected["train"] += [(f"Route: Q{number}", "Team: new") for number in range(30, 50)]
+    assert all(before.values())
+    assert answers_by_split(prompts) == expected
+    notes = "\n".join(records.manifest.notes)
+    assert "60 answers overruled, 0 confirmed, and 20 new prompts" in notes
+    assert "skipped 1 rows" in notes
+    # A rival's `column` reads the row, which still has the answer that was given.
+    assert {each.rows[0]["label"] for each in prompts.conversations("test")} == {"old"}
+
+    tested = load_records(DataConfig(source=str(source), corrections=fixes), LABELS, test_only=True)
+    evaluated = answers_by_split(build_prompts(tested, LABELS))
+    assert [answer for _, answer in evaluated["test"]] == ["Team: new"] * 60
+    assert not evaluated["train"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "subject,body,label\nHi,there,new\nNew,one,added\n",
+        "subject,body,label,prediction,confidence,answer\n"
+        "Hi,there,,x,0.1,new\nNew,one,,x,0.2,added\nNot,yet,y,x,0.3,\n",
+        "prompt,answer\nS: Hi B: there,new\nS: New B: one,added\n",
+    ],
+)
+def test_a_table_is_corrected_by_its_columns_or_by_its_whole_prompt(tmp_path, content):
+    saved(tmp_path, "t.csv", "subject,body,label\nHi,there,old\n")
+    saved(tmp_path, "fixes.csv", content)
+    prompt = {"input": "S: {subject} B: {body}", "output": "{label}"}
+    file = read_config(config_file(tmp_path, "t.csv", prompt, corrections="fixes.csv"))
+    found = answers_by_split(read_prompts(file.parameters)[1])["train"]
+    assert found == [("S: Hi B: there", "new"), ("S: New B: one", "added")]
+    assert tmp_path / "fixes.csv" in set(input_files(file))
+
+
+def test_chats_are_matched_by_their_whole_history(tmp_path):
+    chats = [chat("a", "1", system="S"), chat("b", "2", "yes", "3", system="S")]
+    source = lines(tmp_path, *chats, chat("c", "4", "yes", "5", system="S"))
+    longer = json.dumps(chat("b", "2", "yes")["messages"])
+    rows = [{"prompt": longer, "answer": "30"}, {"prompt": "yes", "answer": "6"}, chat("A", "10")]
+    fixes = str(lines(tmp_path, *rows, name="fixes.jsonl"))
+    texts = [[text for _, text in each] for each in read(source, corrections=fixes)]
+    assert texts == [
+        ["S", "a", "10"],
+        ["S", "b", "2", "yes", "30"],
+        ["S", "c", "4", "yes", "5"],
+        ["S", "yes", "6"],
+    ]
+    assert "only the last message" in "".join(load(source, corrections=fixes)[0].manifest.notes)
+
+
+def test_a_later_round_of_a_chained_table_is_found_by_its_id(tmp_path):
+    header = "id,parent_id,instruction,output\n"
+    source = saved(tmp_path, "t.csv", f"{header}1,,a,1\n2,1,more,2\n3,,b,3\n4,3,more,4\n")
+    fixes = str(saved(tmp_path, "fixes.csv", f"{header}4,3,more,40\n"))
+    assert [each[-1][1] for each in read(source, corrections=fixes)] == ["2", "40"]
+
+
+def test_corrections_that_disagree_name_both_rows(tmp_path):
+    source = saved(tmp_path, "t.csv", "question,answer\nq,old\n")
+    (tmp_path / "fixes").mkdir()
+    folder = str(tmp_path / "fixes")
+    assert read(source, TABLE, corrections=folder)[0][-1][1] == "old"
+    saved(tmp_path, "fixes/1.csv", 'question,answer\nq,"a, b"\nQ,"B,a"\n')
+    assert read(source, TABLE, corrections=folder)[0][-1][1] == "a, b"
+    saved(tmp_path, "fixes/2.csv", "prompt,answer\nother,c\n q ,c\n")
+    with pytest.raises(UserError, match=r"1.csv, row 2 and 2.csv, row 3 give different answers"):
+        read(source, TABLE, corrections=folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("fixes.csv", "question,prediction\nq,a\n", "fixes.csv, row 2: the columns .* do not hold"),
+        ("fixes.csv", "prompt,answer\n,a\n", "fixes.csv, row 2: the prompt is empty"),
+        ("fixes.ods", "", "fixes.ods is of a file type that cannot be read"),
+        ("fixes.csv", "prompt,answer\nq,typo\n", "fixes.csv, row 2: 'typo' is not among"),
+        ("fixes.csv", "prompt,answer\nnew,typo\n", "fixes.csv, row 2: 'typo' is not among"),
+    ],
+)
+def test_a_bad_correction_is_named(tmp_path, name, content, message):
+    source = saved(tmp_path, "t.csv", "question,answer\nq,a\n")
+    with pytest.raises(UserError, match=message):
+        _, prompts = load(source, TABLE, corrections=str(saved(tmp_path, name, content)))
+        normalize_answers(prompts, AnswersConfig(type="label", labels=["a"]))
+
+
+def test_corrections_in_the_source_folder_are_not_read_as_data(tmp_path):
+    saved(tmp_path, "week1.csv", "question,answer\nq,old\n")
+    fixes = str(saved(tmp_path, "fixes.csv", "question,answer\nq,new\n"))
+    assert read(tmp_path, TABLE, corrections=fixes) == [[("user", "q"), ("assistant", "new")]]
+
+
+@pytest.mark.parametrize(
+    ("answer_column", "edited_column"),
+    [
+        ("label", "label"),
+        ("label", "answer"),
+        ("answer", "answer"),
+        ("kind", "earlier_kind"),
+        (None, "answer"),
+    ],
+)
+def test_an_audit_corrects_only_what_a_person_changed(tmp_path, answer_column, edited_column):
+    pairs = [("first", "yes"), ("first", "no"), ("second", "yes"), ("second", "no")]
+    pairs += [(f"filler {number}", "yes") for number in range(12)]
+    if answer_column:
+        lines(tmp_path, *({"text": text, answer_column: answer} for text, answer in pairs))
+        prompt = {"input": "{text}", "output": f"{{{answer_column}}}"}
+    else:
+        lines(tmp_path, *(chat(*pair) for pair in pairs))
+        prompt = {}
+    (tmp_path / "fixes").mkdir()
+    config = config_file(tmp_path, "t.jsonl", prompt, corrections="fixes")
+    output = tmp_path / "fixes" / "audit.xlsx"
+    result = CliRunner().invoke(audit, ["--config", str(config), "--output", str(output)])
+    assert result.exit_code == 0, result.exception
+
+    def trained():
+        return answers_by_split(read_prompts(read_config(config).parameters)[1])["train"]
+
+    assert trained() == pairs
+    workbook = openpyxl.load_workbook(output)
+    header, *rows = workbook.active.rows
+    cells = [dict(zip((cell.value for cell in header), row, strict=True)) for row in rows]
+    assert len(cells) >= 4
+    edited = next(row for row in cells if row["origin"].value == "t.jsonl, row 2")
+    edited[edited_column].value = "yes"
+    workbook.save(output)
+    assert trained() == [("first", "yes"), ("first", "yes"), *pairs[2:]]
