@@ -122,7 +122,11 @@ def test_corrections_that_disagree_name_both_rows(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("fixes.csv", "question,prediction\nq,a\n", "fixes.csv, row 2: the columns .* do not hold"),
+        (
+            "fixes.csv",
+            "question,prediction\nq,a\n",
+            "fixes.csv, row 2: it lacks a question or its answer",
+        ),
         ("fixes.csv", "prompt,answer\n,a\n", "fixes.csv, row 2: the prompt is empty"),
         ("fixes.ods", "", "fixes.ods is of a file type that cannot be read"),
         ("fixes.csv", "prompt,answer\nq,typo\n", "fixes.csv, row 2: 'typo' is not among"),
@@ -134,6 +138,12 @@ def test_a_bad_correction_is_named(tmp_path, name, content, message):
     with pytest.raises(UserError, match=message):
         _, prompts = load(source, TABLE, corrections=str(saved(tmp_path, name, content)))
         normalize_answers(prompts, AnswersConfig(type="label", labels=["a"]))
+
+
+def test_an_accent_matches_however_it_is_encoded(tmp_path):
+    source = saved(tmp_path, "t.csv", "question,answer\ncaf\u00e9,old\n")
+    fixes = str(saved(tmp_path, "fixes.csv", "prompt,answer\ncafe\u0301,new\n"))
+    assert [each[-1][1] for each in read(source, TABLE, corrections=fixes)] == ["new"]
 
 
 def test_corrections_in_the_source_folder_are_not_read_as_data(tmp_path):

@@ -78,7 +78,7 @@ class CorrectionReader:
             if typed is not None:
                 return None
             if not self._has_own_answer(list(row)):
-                raise BadRecord(self._explain_columns(row))
+                raise BadRecord(self._explain_columns())
         try:
             found = self._read_question(row)
         except BadRecord:
@@ -157,7 +157,7 @@ class CorrectionReader:
                 if not has_prompt:
                     raise BadRecord(f"it is one of the records {reason}. Remove it.") from None
         if not has_prompt:
-            raise BadRecord(self._explain_columns(row))
+            raise BadRecord(self._explain_columns())
         return _read(_CHAT_READER, row)
 
     def as_table_row(self, found: CorrectionRow) -> CorrectionRow:
@@ -175,11 +175,11 @@ class CorrectionReader:
         row = found.question.record | blanks | parses[0]
         return replace(_read(replace(self._own[0], format="table"), row), typed=found.typed)
 
-    def _explain_columns(self, row: Row) -> str:
+    def _explain_columns(self) -> str:
         own = ", ".join(self._own[0].fields.pattern_columns)
         return (
-            f"the columns {list(row)[:40]} do not hold a question and its answer. Corrections need "
-            f"the source's own columns{f' ({own})' if own else ''}, or prompt and answer."
+            "it lacks a question or its answer. Corrections need the source's own columns"
+            f"{f' ({own})' if own else ''}, or prompt and answer."
         )
 
 

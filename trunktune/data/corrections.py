@@ -1,6 +1,7 @@
 """Apply `data.corrections`: overrule the source's answers, and add the prompts that it lacks."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -140,7 +141,7 @@ class Corrections:
     def _add(self, correction: _Correction) -> None:
         question = correction.row.question
         key = _round_key(correction.row.reader, question)
-        key = key or question.conversation.prompt_hashes(self._data.identity)[question.index]
+        key = key or _prompt_hashes(question.conversation, self._data.identity)[0][question.index]
         first = self._by_prompt.setdefault(key, correction)
         if first is correction:
             self._by_origin[correction.origin] = correction
@@ -234,14 +235,20 @@ class Corrections:
 
 def _prompt_hashes(conversation: Conversation, identity: Identity) -> list[list[str]]:
     """Return the hashes of the prompts. A table's are by its cells, and also by its whole text."""
-    spellings = [conversation.prompt_hashes(identity)]
+    spellings = [conversation.prompt_hashes(identity, _composed)]
     if any(message.cells is not None for message in conversation.messages):
         spellings.append(conversation.prompt_hashes(identity, _as_written))
     return spellings
 
 
+def _composed(message: Message) -> Message:
+    """One program saves an accented letter as one character, and another as two."""
+    text = message.content if message.cells is None else message.cells
+    return replace(message, cells=unicodedata.normalize("NFC", text))
+
+
 def _as_written(message: Message) -> Message:
-    return replace(message, cells=None)
+    return _composed(replace(message, cells=None))
 
 
 def _round_key(reader: Reader, question: Question) -> str:
