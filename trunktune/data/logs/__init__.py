@@ -1,0 +1,1 @@
+"""Read API logs. Each vendor's entries become rows of the one `api_log` format."""
