@@ -42,6 +42,10 @@ class MissingColumn(BadRecord):
     """The record lacks a column, or a key inside one."""
 
 
+class InvalidJson(BadRecord):
+    """A line does not parse. At the end of a log, its writer has not finished it."""
+
+
 class LeftOut(Exception):
     """A record is valid but must not be trained on. The message completes "left out 3 records"."""
 

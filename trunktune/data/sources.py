@@ -37,6 +37,8 @@ class SourcePart:
     """The file's address. A data set's split has none."""
     member: str = ""
     """The file's path in the source's folder, or the split's name."""
+    is_log: Callable[[], bool] = lambda: False
+    """Once its rows are asked for, this says whether it is a log, which may be empty."""
 
 
 def open_source(

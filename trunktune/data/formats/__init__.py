@@ -2,6 +2,7 @@
 
 from trunktune.data.formats import (
     alpaca,
+    api_log,
     chained,
     completion,
     gemini,
@@ -16,6 +17,7 @@ from trunktune.data.formats.data_format import Format
 
 # A file is recognised as the first of these that fits its columns.
 _ALL: list[Format] = [
+    api_log.ApiLog(),
     chained.Chained(),
     table.Table(),
     preference.Preference(),

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from trunktune.data.cells import (
-    BadRecord,
     LeftOut,
     as_list,
     as_text,
@@ -58,7 +57,7 @@ class ApiLog(Format):
 
         text = as_text(fields.get(row, "output", required=True))
         calls = as_list(parse_structure(fields.get(row, "answer_calls"), "the answer's calls"))
-        answer = _in_pattern(text, fields.patterns.output if text else None, "assistant", {})
+        answer = _in_pattern(text, None if calls else fields.patterns.output, "assistant", {})
         answer.tool_calls = [
             read_tool_call(call) | {"id": f"last{number:05}"} for number, call in enumerate(calls)
         ]
@@ -74,10 +73,7 @@ def _in_pattern(text: str, pattern: str | None, role: Role, record: dict[str, An
     if not pattern:
         return Message(role, text)
     if record and all(find_path(column, record) for column in columns_of(pattern)):
-        try:
-            return fill_pattern(pattern, record, role)
-        except BadRecord:
-            pass
+        return fill_pattern(pattern, record, role)
     column = only_column(pattern)
     if readings := parse_cells(text, pattern):
         return fill_pattern(pattern, readings[0], role)

@@ -45,11 +45,11 @@ class DataFile:
             return bool(stream.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8)
 
     @contextmanager
-    def open_text(self) -> Iterator[IO[str]]:
+    def open_text(self, errors: str = "strict") -> Iterator[IO[str]]:
         """Open the file as text. Bytes that do not fit the encoding raise a `UserError`."""
         encoding = "utf-8-sig" if self.has_utf8_mark else self.encoding
         try:
-            with self._open("rt", encoding=encoding) as stream:
+            with self._open("rt", encoding=encoding, errors=errors) as stream:
                 yield stream
         except UnicodeError:
             raise UserError(

@@ -1,10 +1,11 @@
 """Read JSON and JSON Lines files. Either kind is often saved under the other's suffix."""
 
+import codecs
 import json
 from collections.abc import Iterable
 from typing import Any
 
-from trunktune.data.cells import BadRecord, FloatWithText, too_deep_error
+from trunktune.data.cells import BadRecord, FloatWithText, InvalidJson, too_deep_error
 from trunktune.data.chat_messages import is_message
 from trunktune.data.conversation import Row
 from trunktune.data.io.data_file import DataFile, NumberedRows
@@ -14,10 +15,21 @@ from trunktune.errors import UserError
 _DECODER = json.JSONDecoder(
     parse_float=FloatWithText, parse_constant=lambda word: None if word == "NaN" else float(word)
 )
+_MAY_END_EARLY = "trunktune.may_end_early"
+
+
+def _replace_unfinished_character(error: UnicodeError) -> tuple[str, int]:
+    """A file that is being written may end inside a character, which spoils only its last line."""
+    if isinstance(error, UnicodeDecodeError) and error.reason == "unexpected end of data":
+        return "\ufffd", error.end
+    raise error
+
+
+codecs.register_error(_MAY_END_EARLY, _replace_unfinished_character)
 
 
 def read_json_lines(file: DataFile) -> NumberedRows:
-    with file.open_text() as stream:
+    with file.open_text(_MAY_END_EARLY) as stream:
         start = stream.read(2**16).lstrip()
     return read_json(file) if _starts_list_of_records(start) else _read_each_line(file)
 
@@ -54,7 +66,7 @@ def _starts_list_of_records(text: str) -> bool:
 
 
 def _read_each_line(file: DataFile) -> NumberedRows:
-    with file.open_text() as stream:
+    with file.open_text(_MAY_END_EARLY) as stream:
         for number, line in enumerate(file.read_lines(stream), 1):
             if line.strip():
                 yield number, _parse_line(line)
@@ -67,7 +79,7 @@ def _parse_line(line: str) -> Row | BadRecord:
         return too_deep_error()
     except ValueError as error:
         reason = str(error).replace("line 1 ", "")
-        return BadRecord(f"not valid JSON ({reason}). Write one object on each line.")
+        return InvalidJson(f"not valid JSON ({reason}). Write one object on each line.")
 
 
 def _to_row(value: Any) -> Row | BadRecord:

@@ -1,5 +1,6 @@
 """Join the input, output and error files of OpenAI's and Anthropic's batches by `custom_id`."""
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -30,7 +31,10 @@ class Place:
     part: int
     number: int
     name: str
-    folder: str
+
+    @property
+    def folder(self) -> str:
+        return posixpath.dirname(self.name)
 
     def __str__(self) -> str:
         return f"{self.name}, row {self.number}"

@@ -136,7 +136,7 @@ class _Collector:
     def add_file(self, index: int, part: SourcePart, rows: NumberedRows) -> None:
         row: Row | BadRecord | None = None
         for number, row in rows:
-            place = Place(index, number, part.name, part.folder)
+            place = Place(index, number, part.member or part.name)
             try:
                 self._add_row(place, row)
             except BadRecord as error:
