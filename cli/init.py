@@ -60,10 +60,16 @@ def init(
     name = re.sub(r"\W+", "-", Path(data).name.partition(".")[0]).strip("-").lower() or "model"
     if model:
         model = resolve_paths(model, Path.cwd(), "base_model.id")
-    schema_path = _unused_schema_path(path)
-    draft = draft_config(source, location, schema_path.name, _unique(name), model, inputs, output)
+    schema_path = _unused_path(path, "schema.json")
+    instructions_path = _unused_path(path, "instructions.md")
+    draft = draft_config(
+        source, location, schema_path.name, _unique(name), model, inputs, output, instructions_path.name
+    )
     if draft.schema:
         write_text_output(schema_path, draft.schema, inputs=(), overwrite=False)
+    if draft.instructions:
+        write_text_output(instructions_path, f"{draft.instructions}\n", inputs=(), overwrite=False)
+        draft.notes.append(f"What data.drop leaves out is saved in {instructions_path}.")
     _write_config(path, draft.text, draft.notes, _export_folder(source.source))
 
 
@@ -97,10 +103,10 @@ def _unique(name: str) -> str:
     return f"{name}-{secrets.token_hex(4)}"
 
 
-def _unused_schema_path(config: Path) -> Path:
-    """An earlier schema may have been edited by hand, so a new one gets the next free name."""
+def _unused_path(config: Path, suffix: str) -> Path:
+    """An earlier file may have been edited by hand, so a new one gets the next free name."""
     stems = chain([config.stem], (f"{config.stem}-{number}" for number in count(2)))
-    paths = (config.with_name(f"{stem}.schema.json") for stem in stems)
+    paths = (config.with_name(f"{stem}.{suffix}") for stem in stems)
     return next(path for path in paths if not os.path.lexists(path))
 
 

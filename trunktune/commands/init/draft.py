@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -21,6 +22,7 @@ from trunktune.answers.label import LabelAnswers
 from trunktune.answers.multilabel import MultilabelAnswers
 from trunktune.answers.text import TextAnswers
 from trunktune.commands.init.layout import Layout, find_layout
+from trunktune.commands.init.logs import choose_log_settings
 from trunktune.commands.init.max_length import (
     choose_max_length,
     context_length,
@@ -31,11 +33,12 @@ from trunktune.commands.init.max_length import (
 from trunktune.config import SPLITS, AnswersConfig, Config, DataConfig, SourceConfig, TemplateConfig
 from trunktune.data.cells import BadRecord
 from trunktune.data.conversation import Conversation
+from trunktune.data.logs.bodies import is_envelope
 from trunktune.data.patterns import without_literal_text
 from trunktune.data.prompts import Prompts, build_prompts
 from trunktune.data.questions import Question, answers_are_edits, final_questions
 from trunktune.data.record_loading import load_records
-from trunktune.data.records import Traits
+from trunktune.data.records import Records, Traits
 from trunktune.data.sources import guess_split
 from trunktune.data.splits import MIN_TEST_CONVERSATIONS, stable_fraction
 from trunktune.data.unused_fields import is_harmless
@@ -102,11 +105,12 @@ _TYPE_DEFAULTS = {
 
 @dataclass(frozen=True)
 class Draft:
-    """`schema` is the text of the JSON Schema file that the config names, if it names one."""
+    """`schema` and `instructions` are the texts of the files that the config names, if it does."""
 
     text: str
     notes: list[str]
     schema: str | None = None
+    instructions: str | None = None
 
 
 def draft_config(
@@ -117,6 +121,7 @@ def draft_config(
     model: str | None,
     inputs: Sequence[str],
     output: str | None,
+    instructions_file: str = "instructions.md",
 ) -> Draft:
     source = source.model_copy(update={"split": guess_split(source)})
     layout = find_layout(source, inputs, output)
@@ -125,7 +130,11 @@ def draft_config(
     unsplit = DataConfig(**dict(source), test_fraction=0, validation_fraction=0)
     records = load_records(unsplit, without_literal_text(layout.patterns))
     unsplit_prompts = build_prompts(records, layout.patterns)
+    _refuse_useless_answers(records, unsplit_prompts)
     answer_type = _choose_answer_type(unsplit_prompts, layout)
+    log = None
+    if layout.is_log:
+        log = choose_log_settings(unsplit_prompts, answer_type.is_constrained)
     answers = answer_type.guessed_config(_questions_to_guess_from(unsplit_prompts))
 
     prompt = dict(layout.patterns)
@@ -137,6 +146,8 @@ def draft_config(
         "identity": "with_system" if records.manifest.input_is_in_system_text else "prompt",
         "max_bad_fraction": 0.5,
     }
+    if log:
+        data_settings["drop"] = log.drop or None
     validation_fraction = _choose_validation_fraction(records.manifest.records)
     if answer_type.has_confidence and validation_fraction:
         data_settings["validation_fraction"] = validation_fraction
@@ -178,6 +189,9 @@ def draft_config(
         data=data_settings,
         test_fraction=test_fraction,
         layout=layout,
+        log=log,
+        served_folder=_served_folder(source, path_in_config),
+        instructions_file=instructions_file,
         prompt=prompt,
         longest=longest,
         max_length=max_length,
@@ -207,7 +221,8 @@ def draft_config(
             "later system messages. Choose another with --model, or set prompt.template."
         )
     notes += gguf_notes(config.base_model, data.tokenizer, max_length)
-    return Draft(text, notes, schema)
+    notes += log.notes if log else []
+    return Draft(text, notes, schema, log.instructions if log else None)
 
 
 def base_model_notes(config: Config) -> list[str]:
@@ -220,6 +235,25 @@ def base_model_notes(config: Config) -> list[str]:
     except UserError as error:
         return [str(error)]
     return gguf_notes(config.base_model, tokenizer, config.prompt.max_length)
+
+
+def _refuse_useless_answers(records: Records, prompts: Prompts) -> None:
+    """Refuse a log with nothing to learn from, and one of a kind that would pass for a table."""
+    if not any(records.manifest.records.values()):
+        raise UserError("\n".join(["No record can be trained on.", *records.manifest.notes]))
+    for question in islice(_questions_to_guess_from(prompts), ANSWERS_TO_CHOOSE_METRICS):
+        if is_envelope(question.answer.content):
+            raise UserError(
+                f"{question.origin}: the answer is an API's whole response, which the model must "
+                "not learn, and the log is of no kind that can be read. Name the texts inside it, "
+                "as in --input request.text --output response.candidates.0.content.parts.0.text."
+            )
+
+
+def _served_folder(source: SourceConfig, path_in_config: str) -> str:
+    """Inside the source's folder, the server's log is read by the next run without any edit."""
+    is_folder = source.is_local and Path(source.source).is_dir()
+    return str(Path(path_in_config, "served")) if is_folder else "served"
 
 
 def _draft_schema(prompts: Prompts, schema_file: str) -> tuple[str, list[str]]:

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from trunktune.config import PatternConfig, SourceConfig
-from trunktune.data.cells import BadRecord, find_path, normalise_column
+from trunktune.data.cells import BadRecord, find_path, normalise_column, try_parse_structure
 from trunktune.data.formats import FORMATS
+from trunktune.data.formats.api_log import ApiLog
+from trunktune.data.logs.source import ROWS_SEARCHED, is_log
 from trunktune.data.reader import Reader
 from trunktune.data.sources import open_source
 from trunktune.errors import UserError, suggestion
@@ -40,6 +43,10 @@ class Layout:
         return bool(FORMATS[self.format].links)
 
     @property
+    def is_log(self) -> bool:
+        return self.format == ApiLog.name
+
+    @property
     def patterns(self) -> PatternConfig:
         if self.output is None:
             return PatternConfig()
@@ -52,6 +59,8 @@ def find_layout(source: SourceConfig, inputs: Sequence[str], output: str | None)
     """Guess whatever `--input` and `--output` leave open."""
     reader = Reader(None, {}, PatternConfig())
     given = [*inputs, output] if output else inputs
+    if _starts_with_log(source, reader, given):
+        return Layout(ApiLog.name)
 
     def is_known(header: Sequence[str]) -> bool:
         names = set(map(normalise_column, header))
@@ -77,6 +86,26 @@ def find_layout(source: SourceConfig, inputs: Sequence[str], output: str | None)
     used = (*table.inputs, table.output)
     unused = [name for name in header if name not in used and normalise_column(name) not in links]
     return replace(table, unused=unused)
+
+
+def _starts_with_log(source: SourceConfig, reader: Reader, given: Sequence[str]) -> bool:
+    """With plain columns `given`, it is a table, whatever else its rows hold."""
+    for part in open_source(source, lambda header: bool(reader.recognise(header)), []):
+        first_rows = list(islice(part.rows, ROWS_SEARCHED))
+        rows = [row for _, row in first_rows if not isinstance(row, BadRecord)]
+        if not rows:
+            continue
+        if not is_log(first_rows, reader):
+            return False
+        for name in given:
+            cells = (row[path[0]] for row in rows if (path := find_path(name, row)))
+            if any(isinstance(try_parse_structure(cell), dict | list) for cell in cells):
+                raise UserError(
+                    f"{part.name} is an API log, and '{name}' is part of its HTTP bodies. Leave "
+                    "out --input and --output, so that each request is read with its reply."
+                )
+        return not given
+    return False
 
 
 def _choose_columns(header: Sequence[str], inputs: Sequence[str], output: str | None) -> Layout:

@@ -21,6 +21,9 @@ parameters:
 {%- if data.identity != "prompt" %}
     identity: {{ data.identity }}  # the chats differ by their system text
 {%- endif %}
+{%- if data.drop %}
+    drop: [{{ data.drop | join(", ") }}]  # the same in every request, so the tuned model needs none of it; callers may still send it
+{%- endif %}
 {%- if test_fraction %}
     test_fraction: {{ test_fraction }}  # a verdict needs 30 test conversations
 {%- endif %}
@@ -69,6 +72,21 @@ parameters:
 {%- if defaults.has_tfidf_rival %}
     rivals:
       tfidf: {tfidf: true}  # blocks promotion if significantly better; `against: {tfidf: null}` under promotion only shows it
+{%- endif %}
+{%- if log and answer_type.has_confidence %}
+{%- if not defaults.has_tfidf_rival %}
+    # rivals:
+{%- endif %}
+    #   api:  # the logged model, which is then asked, and billed
+{%- if log.instructions %}
+    #     system: {file: {{ quoted(instructions_file) }}}
+{%- endif %}
+    #     endpoint:
+    #       url: {{ quoted(log.api[0]) }}
+    #       model: {{ quoted(log.model) }}
+    #       api_key_env: {{ log.api[1] }}
+    #       # price: {input: 0.0, output: 0.0}  # yours, for a million tokens; the report then gives the bill
+  # serving: {fallback: api, log: {{ quoted(served_folder) }}}  # it answers where the model is unsure, and the log is the next run's data
 {%- endif %}
   promotion: {metric: {{ metrics[0] }}, stage: staging}  # only if it beats the model in that stage
 
