@@ -63,7 +63,7 @@ def generate(
         check_output(output, [source, *input_files(file)], overwrite)
     from trunktune.commands.generate.file_answers import FileAnswers
 
-    reading = file.parameters.data.model_dump(include=set(READING_KEYS))
+    reading = file.parameters.data.model_dump(include={*READING_KEYS, "drop"})
     # Treat SIGTERM like Ctrl-C, so that no unfinished file stays.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with reserved_stdout() as stdout:

@@ -63,7 +63,14 @@ def init(
     schema_path = _unused_path(path, "schema.json")
     instructions_path = _unused_path(path, "instructions.md")
     draft = draft_config(
-        source, location, schema_path.name, _unique(name), model, inputs, output, instructions_path.name
+        source,
+        location,
+        schema_path.name,
+        _unique(name),
+        model,
+        inputs,
+        output,
+        instructions_path.name,
     )
     if draft.schema:
         write_text_output(schema_path, draft.schema, inputs=(), overwrite=False)

@@ -79,7 +79,9 @@ def test_every_kind_of_log_gives_the_same_chats_times_and_tokens(tmp_path, build
     records, prompts = load(path)
     rows = [each.rows[0] for each in prompts.conversations("train")]
     assert [row["timestamp"] for row in rows] == [at(days=day).isoformat() for day in (0, 1)]
-    assert {(row["logged_prompt_tokens"], row["logged_answer_tokens"]) for row in rows} == {(400, 3)}
+    assert {(row["logged_prompt_tokens"], row["logged_answer_tokens"]) for row in rows} == {
+        (400, 3)
+    }
     assert "SECRET" not in (records.path / "train.jsonl").read_text()
     assert "never sees" not in notes(path)
 
@@ -88,7 +90,11 @@ def with_response(entry, response):
     return entry | {"response": response}
 
 
-REFUSAL = {"type": "message", "role": "assistant", "content": [{"type": "refusal", "refusal": "No"}]}
+REFUSAL = {
+    "type": "message",
+    "role": "assistant",
+    "content": [{"type": "refusal", "refusal": "No"}],
+}
 PICTURE = [{"type": "image_url", "image_url": {"url": "data:,"}}]
 
 
@@ -130,7 +136,11 @@ def test_an_unusable_entry_is_left_out_and_counted(tmp_path, entry, reason):
 
 
 def test_batch_files_are_joined_in_any_order_and_by_folder(tmp_path):
-    outputs = [logs.batch_output("2", "b"), logs.batch_output("1", "a"), logs.batch_output("9", "z")]
+    outputs = [
+        logs.batch_output("2", "b"),
+        logs.batch_output("1", "a"),
+        logs.batch_output("9", "z"),
+    ]
     write_log(tmp_path / "one/a_output.jsonl", outputs)
     write_log(tmp_path / "one/errors.jsonl", [logs.batch_output("3", None)])
     inputs = [logs.batch_input(str(number), f"q{number}") for number in range(1, 5)]

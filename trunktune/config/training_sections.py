@@ -23,6 +23,7 @@ Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Split = Literal["train", "validation", "test"]
 Identity = Literal["prompt", "with_system"]
+LogPart = Literal["system", "history"]
 PersonalKind = Literal["email", "phone", "card", "iban"]
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
@@ -67,6 +68,11 @@ class SourceConfig(Section):
     revision: str | None = None
     encoding: str = "utf-8"
     sample_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
+    drop: list[LogPart] | None = None
+
+    def inheriting(self, data: "SourceConfig") -> Self:
+        """A log must give the prompts that the main source gives, unless it says otherwise."""
+        return self.model_copy(update={"drop": data.drop}) if self.drop is None else self
 
     @property
     def is_local(self) -> bool:
@@ -119,7 +125,7 @@ class DataConfig(MainSource):
 
     @property
     def sources(self) -> list[SourceConfig]:
-        return [self.only(MainSource), *self.mix]
+        return [self.only(MainSource), *(source.inheriting(self) for source in self.mix)]
 
     @property
     def addresses(self) -> list[str]:

@@ -18,6 +18,7 @@ from trunktune.data.chains import Link, link_rows
 from trunktune.data.conversation import Conversation, Row, text_hash
 from trunktune.data.corrected_answers import CorrectedAnswer
 from trunktune.data.formats import FORMATS
+from trunktune.data.logs.source import with_logs_read
 from trunktune.data.reader import Reader
 from trunktune.data.sources import SourcePart, open_source
 from trunktune.data.unused_fields import SourceUsage
@@ -72,7 +73,7 @@ def open_parts(source: SourceConfig, reader: Reader, notes: list[str]) -> list[S
     parts = open_source(source, lambda header: reader.recognise(header) is not None, notes)
     if not parts:
         raise UserError(f"data.source: {source.source} has no splits.")
-    return parts
+    return with_logs_read(parts, reader, source.drop or (), notes)
 
 
 def read_part(
@@ -89,6 +90,8 @@ def read_part(
     rows = _valid_rows(part, bad_records)
     first_rows = list(islice(rows, FORMAT_SEARCH_ROWS))
     if not first_rows:
+        if part.is_log():
+            return
         detail = bad_records.found[-1] if bad_records.found else "Add rows, or remove the file."
         raise UserError(f"{part.name} is empty: it has no records. {detail}")
     header = list(dict.fromkeys(column for _, row in first_rows for column in row))

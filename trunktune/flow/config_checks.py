@@ -100,6 +100,11 @@ def _training_problems(config: Config) -> Iterator[str]:
         yield from (f"training.optimizer: {problem}" for problem in config.training.muon_problems())
     if objective.needs_answers and config.prompt.input is not None and config.prompt.output is None:
         yield f"prompt: {MISSING_PATTERN_MESSAGE}"
+    if config.data.drop and config.answers.type == "text":
+        yield (
+            "data.drop needs labels or JSON as answers.type. A model of free text is served with "
+            "all that its caller sends, so it must be trained with that too."
+        )
     if config.answers.type == "multilabel":
         separator = config.answers.separator or DEFAULT_SEPARATOR
         if text := literal_text(config.prompt.output).replace(separator, "").strip():

@@ -73,7 +73,8 @@ def suites_of(config: Config) -> dict[str, SuiteConfig]:
         metric = suite.metric or default
         usual_turns = "all" if metric_named(metric).compares_calls else "last"
         turns = suite.turns or config.evaluation.turns or usual_turns
-        suites[name] = suite.model_copy(update={"metric": metric, "turns": turns})
+        settled = suite.model_copy(update={"metric": metric, "turns": turns})
+        suites[name] = settled.inheriting(config.data)
     return suites
 
 

@@ -49,6 +49,8 @@ class _OutputFile:
         check_table_fits(path, answers.shape)
         self.notes: list[str] = []
         reading = answers.source.model_dump(include=set(READING_KEYS))
+        if answers.source.drop:  # An earlier release's journal has no such key.
+            reading["drop"] = answers.source.drop
         self.job = Job(hash_files(Path(answers.source.source)), reading, self.answerer.identity)
         self.journal = Journal(path)
         self.is_same_job = self.journal.job == self.job

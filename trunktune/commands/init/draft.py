@@ -41,10 +41,11 @@ from trunktune.data.record_loading import load_records
 from trunktune.data.records import Records, Traits
 from trunktune.data.sources import guess_split
 from trunktune.data.splits import MIN_TEST_CONVERSATIONS, stable_fraction
+from trunktune.data.time_splits import LOG_TIME_COLUMN
 from trunktune.data.unused_fields import is_harmless
 from trunktune.errors import UserError
 from trunktune.export.gguf.support import gguf_notes
-from trunktune.flow.prepare import Prepared, load_tokenizer
+from trunktune.flow.prepare import Prepared, load_tokenizer, read_prompts
 from trunktune.flow.resolving import pin_revisions
 from trunktune.metrics import metric_named
 from trunktune.metrics.json_fields import parse_fields
@@ -148,6 +149,7 @@ def draft_config(
     }
     if log:
         data_settings["drop"] = log.drop or None
+        data_settings["time_column"] = LOG_TIME_COLUMN if log.has_times else None
     validation_fraction = _choose_validation_fraction(records.manifest.records)
     if answer_type.has_confidence and validation_fraction:
         data_settings["validation_fraction"] = validation_fraction
@@ -360,6 +362,8 @@ def _choose_validation_fraction(records: dict[str, int]) -> float | None:
 
 def _choose_test_fraction(data: Prepared) -> float | None:
     """Return a larger fraction if that allows a verdict. A source's own test split is kept."""
+    if data.config.data.time_column:
+        return _choose_test_fraction_by_time(data)
     groups = {
         split: {conversation.group for conversation in data.prompts.conversations(split)}
         for split in SPLITS
@@ -371,6 +375,23 @@ def _choose_test_fraction(data: Prepared) -> float | None:
     for fraction in TEST_FRACTIONS:
         if (hashes < fraction).sum() >= MIN_TEST_CONVERSATIONS:
             return None if fraction == TEST_FRACTIONS[0] else fraction
+    return None
+
+
+def _choose_test_fraction_by_time(data: Prepared) -> float | None:
+    """Only the questions that are new in the test period count, so each fraction must be tried."""
+    prompts = data.prompts
+    if not prompts.manifest.test_is_held_out:
+        return None
+    for fraction in TEST_FRACTIONS:
+        is_default = fraction == TEST_FRACTIONS[0]
+        if not is_default:
+            larger = data.config.data.model_copy(update={"test_fraction": fraction})
+            _, prompts = read_prompts(data.config.model_copy(update={"data": larger}))
+        trained = {conversation.group for conversation in prompts.conversations("train")}
+        tested = {conversation.group for conversation in prompts.conversations("test")}
+        if len(tested - trained) >= MIN_TEST_CONVERSATIONS:
+            return None if is_default else fraction
     return None
 
 

@@ -18,6 +18,7 @@ from trunktune.data.logs.entry import (
     first_filled,
 )
 
+_CHAT_CALLS = ("completion", "responses", "messages")
 _REDACTED = "redacted-by-litellm"
 _SHORTENED = "litellm_truncated"
 
@@ -27,9 +28,9 @@ def is_entry(row: Row) -> bool:
 
 
 def read_entry(row: Row) -> Entry:
-    if not any(kind in as_text(row["call_type"]) for kind in ("completion", "responses", "messages")):
-        if row.get("status") != "failure":  # A failed call may have no type.
-            raise LeftOut(NO_CHAT)
+    call_type = as_text(row["call_type"])  # A failed call may have none.
+    if call_type and not any(kind in call_type for kind in _CHAT_CALLS):
+        raise LeftOut(NO_CHAT)
     # A spend log has the whole request. A payload has the messages apart from the other fields.
     request = find_request(row.get("proxy_server_request"))
     messages = decoded(row.get("messages"))

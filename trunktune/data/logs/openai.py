@@ -115,7 +115,11 @@ def completion_from(chunks: list[Json]) -> Json:
 
 def request_messages(body: Json) -> list[Any]:
     """Return a request's `messages`, or else its `input`, after any `instructions`."""
-    if body.get("previous_response_id") or body.get("conversation") or as_object(body.get("prompt")):
+    if (
+        body.get("previous_response_id")
+        or body.get("conversation")
+        or as_object(body.get("prompt"))
+    ):
         raise LeftOut("whose earlier turns or stored prompt only the vendor has")
     messages = decoded(body.get("messages"))
     if not messages:

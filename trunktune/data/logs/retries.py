@@ -30,7 +30,7 @@ def superseded(attempts: Sequence[Attempt]) -> Iterator[int]:
 
 
 def _split_into_requests(indices: list[int], attempts: Sequence[Attempt]) -> list[list[int]]:
-    """The window opens at a request's first attempt, or a frequent question would never leave it."""
+    """The window opens at the first attempt, or a frequent question would never leave it."""
 
     def seconds(index: int) -> float:
         time = attempts[index].time

@@ -173,7 +173,7 @@ class _Collector:
         if len(versions) > 1:
             yield (
                 f"data.drop removed {len(versions):,} different system prompts. If they set "
-                "different tasks, the model cannot tell them apart: give each task a log of its own."
+                "different tasks, the model cannot tell them apart. Give each task its own log."
             )
 
     def _add_row(self, place: Place, row: Row | BadRecord) -> None:

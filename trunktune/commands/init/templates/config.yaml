@@ -21,6 +21,9 @@ parameters:
 {%- if data.identity != "prompt" %}
     identity: {{ data.identity }}  # the chats differ by their system text
 {%- endif %}
+{%- if data.time_column %}
+    time_column: {{ data.time_column }}  # the newest requests are the test split
+{%- endif %}
 {%- if data.drop %}
     drop: [{{ data.drop | join(", ") }}]  # the same in every request, so the tuned model needs none of it; callers may still send it
 {%- endif %}
