@@ -109,6 +109,14 @@ def _check_data_can_change(file: "ConfigFile") -> None:
                 f"{key}: {source.source} is on this machine, so every scheduled run would train "
                 "on today's copy of it. Put the data at a URL such as s3://bucket/data."
             )
+    data = file.parameters.data
+    has_local_corrections = any(Path(path).is_absolute() for path in data.correction_paths)
+    if data.redact and has_local_corrections and not data.is_local:
+        raise UserError(
+            "data.corrections is on this machine, so data.redact would have all the data loaded "
+            "here, and every scheduled run would train on today's copy of it. Put the corrections "
+            "at a URL too."
+        )
 
 
 def _remove(name: str) -> None:

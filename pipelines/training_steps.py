@@ -63,6 +63,7 @@ def suite_cases(config: Config) -> dict[str, Any]:
             files_fingerprint([suite.source]),
             suite.turns,
             config.answers.type,
+            config.data.redact,
             id=cases_step(name),
         )
     return cases

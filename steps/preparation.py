@@ -15,6 +15,7 @@ from trunktune.config import (
     EvaluationSettings,
     ModelSource,
     PatternConfig,
+    PersonalKind,
     SourceConfig,
     TemplateConfig,
     Turns,
@@ -25,6 +26,7 @@ from trunktune.models.stored import TunedModel
 from trunktune.prompts.tokenizer import ChatTokenizer
 from trunktune.prompts.tokens import Tokens
 from zenml_glue.caching import CACHE_POLICY
+from zenml_glue.redacted_uploads import uploaded_artifact
 from zenml_glue.uploads import download_uploads, share_credentials
 
 logger = logging.getLogger(__name__)
@@ -43,7 +45,8 @@ def load_data(
     from trunktune.data.record_loading import load_records
 
     share_credentials(data.addresses)
-    records = load_records(download_uploads(data), columns, test_only, needs_answers)
+    records = uploaded_artifact(Records, data)
+    records = records or load_records(download_uploads(data), columns, test_only, needs_answers)
     _warn(records.manifest.notes)
     return records, records.manifest.traits.model_dump()
 
@@ -112,12 +115,15 @@ def load_suite(
     fingerprint: str,
     turns: Turns | None = None,
     answers_type: str = "text",
+    redact: list[PersonalKind] | None = None,
 ) -> Annotated[Prompts, "cases"]:
     from trunktune.flow.suite_cases import load_suite
 
     share_credentials([source.source])
     files = download_uploads(source)
-    cases = load_suite(name, files, metric, patterns, source_column, turns, answers_type)
+    cases = uploaded_artifact(Prompts, source) or load_suite(
+        name, files, metric, patterns, source_column, turns, answers_type, redact or ()
+    )
     _warn(cases.manifest.notes)
     return cases
 

@@ -88,6 +88,6 @@ class UploadManifest(Stored):
 
 
 class Upload(Artifact[UploadManifest]):
-    """`content/` holds an unchanged copy of a user's file or folder."""
+    """`content/` holds a copy of a user's file or folder, or its redacted records."""
 
     MANIFEST_TYPE = UploadManifest

@@ -24,6 +24,7 @@ from trunktune.flow.config_file import ConfigFile
 from trunktune.runtime.buckets import check_gcsfs_version
 from trunktune.runtime.local_files import scratch_folder
 from zenml_glue.private import limit_code_upload
+from zenml_glue.redacted_uploads import upload_redacted_data
 from zenml_glue.run_options import secret_id
 from zenml_glue.training_watcher import TRACKERS
 from zenml_glue.uploads import check_data_folders, local_files, upload_local_files
@@ -94,14 +95,20 @@ def failure_options() -> dict[str, str]:
     return {"execution_mode": ExecutionMode.CONTINUE_ON_FAILURE.value}
 
 
-def upload_if_remote(file: ConfigFile, config: Config) -> Config:
-    """Return a config that the steps can read. On a remote stack, local files become artifacts."""
+def upload_if_remote(file: ConfigFile, config: Config, test_only: bool = False) -> Config:
+    """Return a config that the steps can read. On a remote stack, local files become artifacts.
+
+    `test_only` is what the pipeline will load the data with.
+    """
     names = [Path(path).name for path in local_files(config)]
     if not names or not is_remote(file):
         return config
+    logger.warning(f"Uploading a snapshot of {', '.join(names)} to the artifact store.")
+    if config.data.redact:
+        logger.warning("The data is first loaded and redacted on this machine.")
+        config = upload_redacted_data(config, test_only)
     for note in check_data_folders(config):
         logger.warning(note)
-    logger.warning(f"Uploading a snapshot of {', '.join(names)} to the artifact store.")
     return upload_local_files(config)
 
 

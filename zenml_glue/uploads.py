@@ -58,7 +58,8 @@ def check_data_folders(config: Config) -> list[str]:
 def upload_local_files(config: Config) -> Config:
     """Upload the config's local files, and return it with an address in the place of each path."""
     addresses = {
-        name: _upload(Path(name), _files_read_for(name, config)) for name in local_files(config)
+        name: upload_files(Path(name), _files_read_for(name, config))
+        for name in local_files(config)
     }
 
     def to_address(text: str) -> str:
@@ -108,7 +109,7 @@ def _files_read_for(name: str, config: Config) -> set[Path]:
     return {file for source in sources for file in files_to_read(source)} if sources else {path}
 
 
-def _upload(path: Path, files: Collection[Path]) -> str:
+def upload_files(path: Path, files: Collection[Path]) -> str:
     """Store these files, which are at, in or beside `path`, and return the address of `path`.
 
     The same bytes give the same artifact, so the steps of a second submission stay cached.

@@ -7,6 +7,22 @@ from endpoints import judged_texts, last_text, scripted_endpoint
 from support import check_named, check_results, colour_rows, project_in, ran, write_rows
 
 KEY = "sk-not-a-real-key"
+PERSONAL = ["jane@example.com", "4111 1111 1111 1111", "+44 20 7946 0958", "NL91ABNA0417164300"]
+REDACT = ["email", "card", "phone", "iban"]
+
+
+def with_personal_data(rows):
+    """Put a value into an unused column of each row, and into the prompt of every tenth."""
+    for number, row in enumerate(rows):
+        row["contact"] = PERSONAL[number % 4]
+        if number % 10 == 9:
+            row["question"] = f"{PERSONAL[number // 10 % 4]}: {row['question']}"
+    return rows
+
+
+def values_in(content):
+    text = content.decode(errors="replace") if isinstance(content, bytes) else str(content)
+    return [value for value in PERSONAL if value in text]
 
 
 def test_every_kind_of_contender_in_one_run(base_model, tmp_path):
@@ -37,12 +53,14 @@ def test_every_kind_of_contender_in_one_run(base_model, tmp_path):
             base_model,
             evaluation=evaluation,
             promotion=promotion,
-            data={"source": "data"},
+            data={"source": "data", "redact": REDACT, "corrections": "fixes.csv"},
         )
         rows = [row | {"Old": "red", "Channel": "ab"[n % 2]} for n, row in enumerate(colour_rows())]
+        rows = with_personal_data(rows)
+        write_rows(tmp_path / "fixes.csv", [rows[59]])
         write_rows(tmp_path / "data" / "train.csv", rows[50:])
         write_rows(tmp_path / "data" / "test.csv", rows[:50])
-        write_rows(tmp_path / "golden.csv", colour_rows(3, 170))
+        write_rows(tmp_path / "golden.csv", with_personal_data(colour_rows(3, 170)))
 
         project.environment["BIG_KEY"] = "sk-the-wrong-key"
         refused = project.run(status=2)
@@ -61,6 +79,7 @@ def test_every_kind_of_contender_in_one_run(base_model, tmp_path):
         # It names the requests, the failed items, a rival as teacher, and one that is only shown.
         for pattern in (r"50 requests.*big", r"\b3 (test )?items", "agreement", r"shown +words"):
             assert re.search(pattern, first["printed"]), pattern
+        assert "[CARD]" in str(server.requests) and not values_in([server.requests, first])
 
         server.requests.clear()
         failed, broken = broken, set()
@@ -80,6 +99,9 @@ def test_every_kind_of_contender_in_one_run(base_model, tmp_path):
         )
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert not [path for path in files if KEY.encode() in path.read_bytes()]
+    with_values = {path.name for path in files if values_in(path.read_bytes())}
+    assert with_values == {"train.csv", "test.csv", "golden.csv", "fixes.csv", "new.csv"}
+    assert sum(b"[CARD]" in path.read_bytes() for path in files) > 10
 
 
 def test_a_teacher_labels_with_a_key_from_a_secret_and_the_student_trains(base_model, tmp_path):
@@ -87,7 +109,7 @@ def test_a_teacher_labels_with_a_key_from_a_secret_and_the_student_trains(base_m
         project = project_in(
             tmp_path,
             base_model,
-            data={"source": "labelled.xlsx"},
+            data={"source": "labelled.xlsx", "redact": REDACT},
             evaluation={
                 "rivals": {"big": {"endpoint": server.config | {"api_key_env": "BIG_KEY"}}}
             },
@@ -96,16 +118,20 @@ def test_a_teacher_labels_with_a_key_from_a_secret_and_the_student_trains(base_m
         project.config.write_text(project.config.read_text() + "secrets: [big]\n")
         secret = {"BIG_KEY": KEY}
         project.python(f"from zenml.client import Client; Client().create_secret('big', {secret})")
-        write_rows(tmp_path / "raw.csv", [{"question": row["question"]} for row in colour_rows()])
+        questions = [row["question"] for row in with_personal_data(colour_rows())]
+        write_rows(tmp_path / "raw.csv", [{"question": question} for question in questions])
         done = project.run(
             "generate", "--by", "big", "--input", "raw.csv", "--output", "labelled.xlsx"
         )
         assert re.search("160 requests.*big", done.stderr)
         summary = project.summary()
-        assert len(server.requests) == 161
+        assert len(server.requests) == 161 and not values_in(server.requests)
     check = check_named(summary, "big")
     assert not check["passed"] and "agreement" in check["reason"]
     assert re.search(r"about [\d,]+", check["reason"]), "It says how many test items would decide."
     project.run("generate", "--version", 1, "--input", "raw.csv", "--output", "answers.csv")
     with (tmp_path / "answers.csv").open(encoding="utf-8-sig") as file:
-        assert next(csv.DictReader(file)) == {"question": "item 0 is red", "prediction": "red"}
+        answers = list(csv.DictReader(file))
+    assert answers[0] == {"question": "item 0 is red", "prediction": "red"}
+    # A cell that begins with a plus sign is marked as text.
+    assert [row["question"].lstrip("'") for row in answers] == questions

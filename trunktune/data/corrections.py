@@ -21,6 +21,8 @@ from trunktune.data.file_inventory import FileInventory
 from trunktune.data.io import read_rows
 from trunktune.data.io.data_file import DataFile
 from trunktune.data.patterns import columns_of
+from trunktune.data.personal.redactor import Redactor
+from trunktune.data.personal.stored_records import with_redacted_messages
 from trunktune.data.questions import Question
 from trunktune.data.reader import Reader
 from trunktune.data.record_reading import Record
@@ -35,8 +37,14 @@ _LABEL = re.compile(r"[^.!?:{}]{1,100}")
 
 @dataclass
 class _Correction:
+    """`row` is redacted, so it matches a prompt whether that has the values or placeholders.
+
+    A new prompt is made from the `original`, whose hashes it keeps.
+    """
+
     origin: str
     row: CorrectionRow
+    original: CorrectionRow
     is_in_source: bool = False
     ends_a_longer_chat: bool = False
 
@@ -48,6 +56,7 @@ class Corrections:
         self._data = data
         self._patterns = patterns
         self._reader = CorrectionReader(data, patterns)
+        self._redactor = Redactor.of(data.redact)
         self._by_prompt: dict[str, _Correction] = {}
         self._by_origin: dict[str, _Correction] = {}
         self._counts = Counter[str]()
@@ -85,7 +94,8 @@ class Corrections:
             correction = self._by_origin[corrected["origin"]]
             correction.is_in_source = True
             old = record.conversation.messages[corrected["index"]]
-            is_same = have_same_content(answer_text(old), answer_text(correction.row.answer))
+            old_text = self._redactor.text(answer_text(old))
+            is_same = have_same_content(old_text, answer_text(correction.row.answer))
             self._counts["confirmed" if is_same else "overruled"] += 1
 
     def new_records(self) -> Iterator[Record]:
@@ -96,7 +106,7 @@ class Corrections:
             try:
                 record = self._new_record(correction)
             except BadRecord as error:
-                raise UserError(f"data.corrections: {correction.origin}: {error}") from None
+                raise self._error_at(correction.origin, error) from None
             if record.conversation.group in self._held_out_groups:
                 self._counts["in_held_out_group"] += 1
             else:
@@ -130,13 +140,17 @@ class Corrections:
                 if isinstance(row, BadRecord):
                     raise row
                 check_value(row)
-                found = self._reader.read(row)
-                if found is None:
+                original = self._reader.read(row)
+                found = self._reader.read(self._redactor.value(row)) if self._redactor else original
+                if found is None or original is None:
                     self._counts["not_filled_in"] += 1
                 else:
-                    self._add(_Correction(origin, found))
+                    self._add(_Correction(origin, found, original))
             except BadRecord as error:
-                raise UserError(f"data.corrections: {origin}: {error}") from None
+                raise self._error_at(origin, error) from None
+
+    def _error_at(self, origin: str, error: BadRecord) -> UserError:
+        return UserError(f"data.corrections: {origin}: {self._redactor.error_text(str(error))}")
 
     def _add(self, correction: _Correction) -> None:
         question = correction.row.question
@@ -157,7 +171,7 @@ class Corrections:
         self._system_texts[system if is_counted or has_room else ""] += 1
 
     def _matches(self, record: Record) -> Iterator[tuple[int, _Correction]]:
-        conversation = record.conversation
+        conversation = with_redacted_messages(record, self._redactor)
         spellings = _prompt_hashes(conversation, self._data.identity)
         for index in conversation.answers():
             question = Question(conversation, index)
@@ -192,7 +206,7 @@ class Corrections:
         return corrected
 
     def _new_record(self, correction: _Correction) -> Record:
-        found = correction.row
+        found = correction.original
         if _round_key(found.reader, found.question):
             raise BadRecord(
                 "it continues a chat, but the source has no row with this id and prompt. Add new "
@@ -211,7 +225,7 @@ class Corrections:
         conversation = reader.read([row])
         conversation.origin = correction.origin
         group_by = self._data.group_by
-        own_row = correction.row.question.record
+        own_row = correction.original.question.record
         has_group = group_by and find_path(group_by, own_row)
         group = as_text(get_cell(own_row, group_by)).strip() if group_by and has_group else ""
         conversation.group = text_hash(group or conversation.first_prompt(self._data.identity))

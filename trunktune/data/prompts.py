@@ -103,6 +103,7 @@ def build_prompts(records: Records, patterns: PatternConfig, leaves_only: bool =
             notes=manifest.notes,
             max_bad_fraction=manifest.max_bad_fraction,
             has_times=manifest.has_times,
+            redact=manifest.redact,
         ),
     )
 

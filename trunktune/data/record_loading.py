@@ -1,4 +1,4 @@
-"""Load the sources: check every record, assign it to a split, and store it as it was read."""
+"""Load the sources: check every record, assign it to a split, and store it with its rows."""
 
 import tempfile
 from collections import Counter
@@ -14,6 +14,8 @@ from trunktune.data.cells import BadRecord, LeftOut, normalise_column
 from trunktune.data.conversation import Conversation, text_hash
 from trunktune.data.corrections import Corrections
 from trunktune.data.file_inventory import FileInventory
+from trunktune.data.personal.redactor import Redactor
+from trunktune.data.personal.stored_records import RecordRedaction, RedactedBadRecordLog
 from trunktune.data.reader import Reader
 from trunktune.data.record_reading import BadRecordLog, Record, open_parts, read_part
 from trunktune.data.records import Records, RecordsManifest, Traits
@@ -38,14 +40,29 @@ def load_records(
     With `test_only`, `data.mix` is ignored, and a source without a test split is all test data.
     Corrections then add no prompts, because they are no fair sample.
     """
+    redactor = Redactor.of(data.redact)
+    with redactor.errors():
+        return _load_records(data, patterns, test_only, needs_answers, redactor)
+
+
+def _load_records(
+    data: DataConfig,
+    patterns: PatternConfig,
+    test_only: bool,
+    needs_answers: bool,
+    redactor: Redactor,
+) -> Records:
     folder = scratch_folder()
-    bad_records = BadRecordLog(data.max_bad_fraction)
+    bad_records = RedactedBadRecordLog(data.max_bad_fraction, redactor=redactor)
     sources = data.sources[:1] if test_only else data.sources
     with ExitStack() as stack:
         files = {
             split: stack.enter_context((folder / f"{split}.jsonl").open("wb")) for split in SPLITS
         }
-        loader = _Loader(data, test_only, files, bad_records, Corrections(data, patterns))
+        corrections = Corrections(data, patterns)
+        loader = _Loader(
+            data, test_only, files, bad_records, corrections, RecordRedaction(redactor)
+        )
         if data.time_column:
             waiting = stack.enter_context(tempfile.TemporaryFile(dir=folder))
             loader.by_time = TimeSplitter(data, waiting, test_only)
@@ -59,7 +76,8 @@ def load_records(
         records={split: loader.records[split] for split in SPLITS},
         traits=Traits(multi_turn=loader.is_multi_turn, tools=loader.has_tools),
         needs_answers=needs_answers,
-        notes=[*loader.notes, *loader.summary_notes()],
+        notes=redactor.value([*loader.notes, *loader.summary_notes()]),
+        redact=list(redactor.kinds),
         identity=data.identity,
         max_bad_fraction=data.max_bad_fraction,
         mixed_in=loader.mixed_in,
@@ -80,6 +98,7 @@ class _Loader:
     files: Mapping[Split, BinaryIO]
     bad_records: BadRecordLog
     corrections: Corrections
+    redaction: RecordRedaction
     by_time: TimeSplitter | None = None
     notes: list[str] = field(default_factory=list)
     records: Counter[str] = field(default_factory=Counter)
@@ -135,6 +154,7 @@ class _Loader:
             yield f"Skipped {len(skipped):,} bad rows. The dataset's bad.jsonl lists them all."
             yield from skipped[:MAX_BAD_ROWS_SHOWN]
         yield from self.corrections.notes()
+        yield from self.redaction.notes()
         if self.by_time:
             yield from self.by_time.notes
         if self.sampled_out:
@@ -227,7 +247,7 @@ class _Loader:
         self.has_tools |= bool(conversation.tools) or any(
             message.tool_calls or message.role == "tool" for message in conversation.messages
         )
-        stored = _record_to_json(record)
+        stored = _record_to_json(record) | self.redaction.stored_fields(record)
         if record.corrections:
             stored["corrections"] = record.corrections
         if self.by_time and conversation.time:

@@ -1,7 +1,7 @@
 """The artifact that holds a source's records, checked and assigned to splits."""
 
 from trunktune.artifacts import Artifact, Stored
-from trunktune.config import Identity
+from trunktune.config import Identity, PersonalKind
 from trunktune.data.provenance import FileRead
 
 
@@ -25,6 +25,7 @@ class RecordsManifest(Stored):
     mixed_in: dict[str, int] = {}
     """The number of records at the end of each split that come from `data.mix`."""
     max_bad_fraction: float = 0.0
+    redact: list[PersonalKind] = []
     has_times: bool = False
     """Whether `data.time_column` was set."""
     files: list[FileRead] = []

@@ -17,7 +17,7 @@ from trunktune.data.personal.digits import DASHES, SPACES
 from trunktune.data.personal.kinds import KINDS, Kind
 from trunktune.errors import UserError
 
-NOT_FOUND = "Names and postal addresses are not found."
+NOT_FOUND = "Names and postal addresses are not found, and stay as they are."
 MAX_PASSES = 4
 MAX_NUMBER_CELL_CHARACTERS = 64
 
@@ -194,11 +194,11 @@ def placeholders_in(value: Any) -> set[PersonalKind]:
     return {name for name, kind in KINDS.items() if kind.placeholder in text}
 
 
-def describe_kinds(kinds: Iterable[PersonalKind]) -> str:
+def describe_kinds(kinds: Iterable[PersonalKind], conjunction: str = "and") -> str:
     """Return a phrase such as "e-mail addresses and IBANs"."""
     wanted = set(kinds)
     *others, last = [kind.plural for name, kind in KINDS.items() if name in wanted]
-    return f"{', '.join(others)} and {last}" if others else last
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
 def with_stand_ins(conversation: Conversation, kinds: Iterable[PersonalKind]) -> Conversation:

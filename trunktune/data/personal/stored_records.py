@@ -41,13 +41,16 @@ class RecordRedaction:
     def _changed_fields(self, record: Record) -> dict[str, Any]:
         original = record.conversation
         rows = self.redactor.value(original.rows)
+        kinds = set(self.redactor.kinds)
         if rows == original.rows:
+            self.in_answers.update(placeholders_in(record.corrections) & kinds)
             return {}
         redacted = record.reader.read(rows, record.parents)
-        kinds = set(self.redactor.kinds)
         self.records += 1
         self.kinds_found |= placeholders_in(rows) & kinds
-        self.in_answers.update(placeholders_in(answer_texts(redacted)) & kinds)
+        self.in_answers.update(
+            placeholders_in([answer_texts(redacted), record.corrections]) & kinds
+        )
         if redacted.prompt_hashes("with_system") == original.prompt_hashes("with_system"):
             return {"rows": rows}
         return {"rows": rows, "original_hashes": hashes_before_redaction(original)}
