@@ -92,7 +92,7 @@ def test_the_command_writes_a_workbook_with_the_rows_own_columns(tmp_path):
 
     run("out.xlsx")
     header, first = list(openpyxl.load_workbook(tmp_path / "out.xlsx").active.rows)[:2]
-    added_columns = ["origin", "split", "kind", "suggestion", "reason"]
+    added_columns = ["origin", "split", "kind", "suggestion", "reason", "source_answer", "answer"]
     assert [cell.value for cell in header] == ["id", "q", "a", *added_columns]
     record = ["40", "=parcel 40 is heavy", "bike"]
     expected = [*record, "data.csv, row 42", "train", "wrong_label", "van"]

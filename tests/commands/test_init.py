@@ -314,3 +314,13 @@ def test_the_suggested_export_lies_outside_the_data_folder(init, tmp_path):
     write_rows(tmp_path / "data.csv", [{"Text": f"item {n}", "Label": n % 2} for n in range(40)])
     config, printed = init("--data", ".")
     assert not overlaps(printed.split()[-1], config.data.source)
+
+
+def test_a_column_of_dates_is_pointed_out(init, tmp_path):
+    rows = [
+        {"text": f"item {n}", "label": n % 2, "id": 46000 + n, "Eingang": f"{n % 28 + 1}.3.2026"}
+        for n in range(60)
+    ]
+    config, _ = init("--data", write_rows(tmp_path / "t.csv", rows))
+    assert config.data.time_column is None
+    assert '    # time_column: "Eingang"  #' in (tmp_path / "finetune.yaml").read_text()

@@ -6,6 +6,7 @@ import openpyxl
 import pytest
 from click.testing import CliRunner
 
+from api_logs import at, openai_entry, served_entry, write_log
 from cli.audit import audit
 from reading import TABLE, lines, load, read, saved
 from trunktune.answers.normalizing import normalize_answers
@@ -152,25 +153,57 @@ def test_corrections_in_the_source_folder_are_not_read_as_data(tmp_path):
     assert read(tmp_path, TABLE, corrections=fixes) == [[("user", "q"), ("assistant", "new")]]
 
 
+@pytest.mark.parametrize("patterns", [None, LABELS])
+@pytest.mark.parametrize("time_column", [None, "timestamp"])
+def test_a_served_request_that_only_a_correction_answers_is_only_trained_on(
+    tmp_path, patterns, time_column
+):
+    entries = [openai_entry(f"old {n}", "a", at(days=n)) for n in range(20)]
+    entries += [served_entry(f"own {n}", "a", sampled=True, time=at(days=30)) for n in range(20)]
+    rows = "".join(f"own {n},b\n" for n in range(19))
+    fixes = str(saved(tmp_path, "fixes.csv", f"prompt,answer\n{rows}old 19,b\nnew,b\n"))
+    data = SPLIT | {"time_column": time_column, "format": "api_log", "corrections": fixes}
+    found = answers_by_split(load(write_log(tmp_path / "log.jsonl", entries), patterns, **data)[1])
+    answers = {
+        split: {
+            text.removeprefix("Route: "): answer.removeprefix("Team: ") for text, answer in pairs
+        }
+        for split, pairs in found.items()
+    }
+    trained = {text: answer for text, answer in answers["train"].items() if "old" not in text}
+    assert trained == dict.fromkeys([*(f"own {n}" for n in range(19)), "new"], "b")
+    held_out = answers["validation"] | answers["test"]
+    assert held_out
+    assert all(text.startswith("old") for text in held_out)
+    assert (answers["train"] | held_out)["old 19"] == "b"
+    if time_column:
+        assert list(answers["test"]) == [f"old {n}" for n in range(14, 20)]
+
+
+def table_of(output):
+    return {"input": "{text}", "output": f"{{{output}}}"}
+
+
 @pytest.mark.parametrize(
-    ("answer_column", "edited_column"),
+    ("record", "prompt", "edited_column"),
     [
-        ("label", "label"),
-        ("label", "answer"),
-        ("answer", "answer"),
-        ("kind", "earlier_kind"),
-        (None, "answer"),
+        (lambda q, a: {"text": q, "label": a}, table_of("label"), "label"),
+        (lambda q, a: {"text": q, "label": a, "answer": "unused"}, table_of("label"), "answer"),
+        (lambda q, a: {"text": q, "answer": a}, table_of("answer"), "answer"),
+        (lambda q, a: {"text": q, "kind": a}, table_of("kind"), "earlier_kind"),
+        (lambda q, a: {"prompt": q, "completion": a}, {}, "answer"),
+        (chat, {}, "answer"),
+        (openai_entry, {}, "answer"),
+        (openai_entry, table_of("label"), "answer"),
     ],
 )
-def test_an_audit_corrects_only_what_a_person_changed(tmp_path, answer_column, edited_column):
+def test_an_audit_corrects_only_what_a_person_changed(tmp_path, record, prompt, edited_column):
     pairs = [("first", "yes"), ("first", "no"), ("second", "yes"), ("second", "no")]
     pairs += [(f"filler {number}", "yes") for number in range(12)]
-    if answer_column:
-        lines(tmp_path, *({"text": text, answer_column: answer} for text, answer in pairs))
-        prompt = {"input": "{text}", "output": f"{{{answer_column}}}"}
-    else:
-        lines(tmp_path, *(chat(*pair) for pair in pairs))
-        prompt = {}
+    rows = [record(*pair) for pair in pairs]
+    if record is openai_entry:  # At one time, a repeated request would be a retry.
+        rows = [openai_entry(*pair, at(days=day)) for day, pair in enumerate(pairs)]
+    lines(tmp_path, *rows)
     (tmp_path / "fixes").mkdir()
     config = config_file(tmp_path, "t.jsonl", prompt, corrections="fixes")
     output = tmp_path / "fixes" / "audit.xlsx"

@@ -21,6 +21,7 @@ from trunktune.data.cells import (
 from trunktune.data.chat_messages import find_messages
 from trunktune.data.conversation import Message, Row
 from trunktune.data.formats import FORMATS
+from trunktune.data.formats.api_log import ApiLog
 from trunktune.data.patterns import columns_of, only_column, parse_cells
 from trunktune.data.questions import Question, final_questions
 from trunktune.data.reader import Reader
@@ -30,6 +31,7 @@ PROMPT_COLUMN = "prompt"
 ANSWER_COLUMN = "answer"
 SOURCE_ANSWER_COLUMN = "source_answer"
 """`audit` repeats each row's answer here, which later shows whether a person has changed it."""
+TABLE_FORMATS = ("table", "chained")
 _ADDED_COLUMNS = (*AUDIT_COLUMNS, SOURCE_ANSWER_COLUMN, ANSWER_COLUMN, "prediction", "confidence")
 _CHAT_READER = Reader("completion", {}, PatternConfig(), needs_answers=False)
 
@@ -94,6 +96,11 @@ class CorrectionReader:
             return answer_text(self._read_question(row).answer)
         return ""
 
+    def is_answer_column(self, column: str, row: Row) -> bool:
+        """Return whether the row has its answer in this column, and would have none without it."""
+        others = [name for name in row if name != column]
+        return self._has_own_answer(list(row)) and not self._has_own_answer(others)
+
     def is_chat(self, row: Row) -> bool:
         reader = self._reader_for(list(row))
         return reader is not None and FORMATS[str(reader.format)].is_chat
@@ -101,7 +108,9 @@ class CorrectionReader:
     @cached_property
     def _own(self) -> list[Reader]:
         data = self.data
-        reader = Reader(data.format, data.columns, self.patterns, False, data.renamed)
+        # A log's entries are read as rows that are recognised without the format's name.
+        name = None if data.format == ApiLog.name else data.format
+        reader = Reader(name, data.columns, self.patterns, False, data.renamed)
         return [reader, replace(reader, format=None)]
 
     def _reader_for(self, header: Sequence[str]) -> Reader | None:
@@ -132,14 +141,13 @@ class CorrectionReader:
 
         if is_in(columns_of(self.patterns.input)):
             return True
-        if not is_audit and "prediction" in row:
+        if is_audit:
+            return self.is_answer_column(column, row)
+        if "prediction" in row:
             return False
         outputs = columns_of(self.patterns.output)
-        if outputs:
-            has_all = all(find_path(name, row) for name in self._own[0].fields.pattern_columns)
-            return is_in(outputs) and has_all
-        # `audit` adds the column after its own, so one before them is the record's.
-        return is_audit and list(row).index(column) < list(row).index(SOURCE_ANSWER_COLUMN)
+        has_all = all(find_path(name, row) for name in self._own[0].fields.pattern_columns)
+        return is_in(outputs) and has_all
 
     def _has_own_answer(self, header: Sequence[str]) -> bool:
         names = (replace(reader, needs_answers=True).recognise(header) for reader in self._own)
@@ -152,7 +160,7 @@ class CorrectionReader:
         reader = self._reader_for(list(row | blanks))
         if reader:
             try:
-                return _read(reader, row | blanks if reader.format in ("table", "chained") else row)
+                return _read(reader, row | blanks if reader.format in TABLE_FORMATS else row)
             except LeftOut as reason:
                 if not has_prompt:
                     raise BadRecord(f"it is one of the records {reason}. Remove it.") from None

@@ -11,6 +11,7 @@ from trunktune.data.cells import BadRecord, as_text, check_value, find_path, get
 from trunktune.data.conversation import Conversation, Message, Row, text_hash
 from trunktune.data.corrected_answers import CorrectedAnswer
 from trunktune.data.correction_rows import (
+    TABLE_FORMATS,
     CorrectionReader,
     CorrectionRow,
     answer_text,
@@ -194,7 +195,7 @@ class Corrections:
     def _answer_for(self, index: int, correction: _Correction) -> CorrectedAnswer:
         answer = correction.row.answer
         corrected = CorrectedAnswer(index=index, origin=correction.origin, text=answer.content)
-        if answer.cells is not None:
+        if answer.cells is not None and correction.row.reader.format in TABLE_FORMATS:
             row = correction.row.question.record
             columns = columns_of(self._patterns.output)
             corrected["text"] = answer.cells
@@ -213,7 +214,7 @@ class Corrections:
                 "rounds to the source."
             )
         row = found.question.record
-        if found.question.conversation.messages[found.question.index - 1].cells is not None:
+        if found.reader.format in TABLE_FORMATS and found.question.answer.cells is not None:
             reader = found.reader
         elif self._is_source_a_table:
             found = self._reader.as_table_row(found)

@@ -246,4 +246,5 @@ def _to_json(record: Record) -> dict[str, Any]:
 def _from_json(stored: dict[str, Any], reader: Reader) -> Record:
     conversation = stored["conversation"]
     conversation["messages"] = [Message(**message) for message in conversation["messages"]]
-    return Record(**stored | {"reader": reader, "conversation": Conversation(**conversation)})
+    stored.update(reader=reader, conversation=Conversation(**conversation))
+    return Record(**stored)

@@ -141,8 +141,8 @@ def _output_row(finding: Finding, reader: CorrectionReader, with_system: bool) -
     cells = (question.origin, finding.entry.split, finding.kind, suggestion, reason)
     added = dict(zip(AUDIT_COLUMNS, cells, strict=True))
     added[SOURCE_ANSWER_COLUMN] = reader.own_answer(question.record)
-    names = set(map(normalise_column, question.record))
-    if ANSWER_COLUMN not in names:
+    names = {normalise_column(name): name for name in question.record}
+    if not reader.is_answer_column(names.get(ANSWER_COLUMN, ANSWER_COLUMN), question.record):
         added[ANSWER_COLUMN] = ""
     if reader.is_chat(question.record) and PROMPT_COLUMN not in names:
         added = {PROMPT_COLUMN: prompt_cell(question, with_system)} | added

@@ -21,6 +21,7 @@ from trunktune.answers.json_text import parse_json
 from trunktune.answers.label import LabelAnswers
 from trunktune.answers.multilabel import MultilabelAnswers
 from trunktune.answers.text import TextAnswers
+from trunktune.commands.init.date_column import find_date_column
 from trunktune.commands.init.layout import Layout, find_layout
 from trunktune.commands.init.logs import choose_log_settings
 from trunktune.commands.init.max_length import (
@@ -191,6 +192,7 @@ def draft_config(
         data=data_settings,
         test_fraction=test_fraction,
         layout=layout,
+        date_column=find_date_column(unsplit_prompts, layout.unused),
         log=log,
         served_folder=_served_folder(source, path_in_config),
         instructions_file=instructions_file,

@@ -21,10 +21,12 @@ parameters:
 {%- if data.identity != "prompt" %}
     identity: {{ data.identity }}  # the chats differ by their system text
 {%- endif %}
-{%- if data.time_column %}
+{%- if log and data.time_column %}
     time_column: {{ data.time_column }}  # the newest requests are the test split
+{%- elif date_column %}
+    # time_column: {{ quoted(date_column) }}  # test on the newest records, and see the score by week
 {%- endif %}
-{%- if data.drop %}
+{%- if log and data.drop %}
     drop: [{{ data.drop | join(", ") }}]  # the same in every request, so the tuned model needs none of it; callers may still send it
 {%- endif %}
 {%- if test_fraction %}
