@@ -147,6 +147,13 @@ def test_an_accent_matches_however_it_is_encoded(tmp_path):
     assert [each[-1][1] for each in read(source, TABLE, corrections=fixes)] == ["new"]
 
 
+def test_mixed_in_data_does_not_keep_an_answer_that_was_corrected(tmp_path):
+    mix = [{"source": str(lines(tmp_path, chat("q", "old"), name="mix.jsonl"))}]
+    fixes = str(saved(tmp_path, "fixes.csv", "prompt,answer\nq,new\n"))
+    found = read(lines(tmp_path, chat("q", "old")), mix=mix, corrections=fixes)
+    assert [each[-1][1] for each in found] == ["new", "new"]
+
+
 def test_corrections_in_the_source_folder_are_not_read_as_data(tmp_path):
     saved(tmp_path, "week1.csv", "question,answer\nq,old\n")
     fixes = str(saved(tmp_path, "fixes.csv", "question,answer\nq,new\n"))

@@ -73,7 +73,7 @@ class Corrections:
             self._read_part(inventory.watch("data.corrections", url, parts)[0])
 
     def apply(self, record: Record) -> Record:
-        """Return a record of the main source with the corrections of its answers."""
+        """Return the record with the corrections of its answers."""
         if not self._by_prompt:
             return record
         conversation = record.conversation

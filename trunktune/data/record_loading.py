@@ -197,7 +197,7 @@ class _Loader:
             for record in read_part(
                 part, reader, self.bad_records, usage, data.group_by, data.identity, is_mixed_in
             ):
-                corrected = record if is_mixed_in else self.corrections.apply(record)
+                corrected = self.corrections.apply(record)
                 if reason := corrected.conversation.needs_correction:
                     usage.leave_out(LeftOut(reason))
                 else:
