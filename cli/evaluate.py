@@ -55,19 +55,21 @@ def evaluate(
     from zenml_glue.registry import adapter_of, cascade_of
     from zenml_glue.stack import upload_if_remote
     from zenml_glue.stored_candidate import StoredCandidate
-    from zenml_glue.version_settings import differing_settings
+    from zenml_glue.version_settings import config_of, differing_settings
 
-    adapter = adapter_of(version)
+    candidate = StoredCandidate.of(version).model_dump(mode="json")
     opponent = stored_version(file, against) if against else None
     if opponent and opponent.id == version.id:
         raise UserError(f"--against: {against} is version {version.name} itself. Name another.")
+    if opponent:
+        adapter_of(opponent)  # This refuses a version that has no weights.
     differences = differing_settings([version, opponent]) if opponent else {}
     config = file.parameters
     if config.rewards or any(job.rival and job.rival.loads_base_model for job in list_jobs(config)):
         config, _ = resolve_config(file)
     config = upload_if_remote(file, config)
     # All of `--data` is test data, unless the version's own splits were made from that source.
-    trained_on = (adapter.run.config.parameters or {})["config"]["data"]["source"]
+    trained_on = config_of(version)["data"]["source"]
     is_all_test_data = file.data_is_replaced and config.data.source != trained_on
 
     say(f"Evaluating version {version.name} of {file.model_name}.", "bold")
@@ -86,7 +88,6 @@ def evaluate(
         print_table(["setting", f"version {version.name}", f"version {opponent.name}"], rows)
     elif opponent:
         say("The two versions have the same settings.")
-    candidate = StoredCandidate.of(version).model_dump(mode="json")
     run = pipeline(config.model_dump(), candidate, is_all_test_data, outcome.against)
     finished = finish_run(run, file, summary, version, outcome)
     if finished.results and (tested := finished.results.cascade):

@@ -15,6 +15,7 @@ from cli.inspect import inspect
 from cli.options import ROOT
 from cli.plan import plan
 from cli.promote import promote
+from cli.prune import prune
 from cli.report import report
 from cli.schedule import schedule
 from cli.score import score
@@ -38,6 +39,7 @@ from trunktune.runtime.process import quiet_libraries
         inspect,
         plan,
         promote,
+        prune,
         report,
         schedule,
         score,

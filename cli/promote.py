@@ -24,12 +24,12 @@ def promote(options: ConfigOptions, version_name: str, stage: str | None, force:
     version = stored_version(file, version_name)
     from zenml_glue.registry import adapter_of, local_lock, promote_by_hand
 
-    adapter_of(version)  # This refuses a version that has no weights.
     rule = file.parameters.promotion
     stage = stage or (rule.stage if rule else "staging")
     earlier_stage = version.stage
     # A run that promoted between the export and the move would leave the two apart.
     with local_lock("promotion"):
+        adapter_of(version)  # This refuses a version that has no weights, or has just lost them.
         # Without a new export, a rollback would not reach the server.
         if rule and rule.export_to and stage == rule.stage:
             _export(version, rule.export_to, file.parameters, force)

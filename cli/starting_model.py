@@ -48,7 +48,13 @@ def resolve_config(file: ConfigFile) -> tuple[Config, StartingModel | None]:
 
 def _find_stored_model(start_from: str, current_model: str, stage: str | None) -> StartingModel:
     open_store()
-    from zenml_glue.registry import NoDefaultVersionError, adapter_of, find_version, model_exists
+    from zenml_glue.registry import (
+        NoDefaultVersionError,
+        PrunedVersionError,
+        adapter_of,
+        find_version,
+        model_exists,
+    )
 
     version_name: str | None
     if "@" in start_from:
@@ -65,6 +71,8 @@ def _find_stored_model(start_from: str, current_model: str, stage: str | None) -
             f"training.start_from: {error.reason}\nTo continue it all the same, write "
             f"{model_name}@{error.newest}."
         ) from None
+    except PrunedVersionError as error:
+        raise UserError(f"training.start_from: {error}") from None
     except UserError as error:
         raise UserError(
             f"training.start_from: {start_from} is neither a folder nor a stored model. {error}"

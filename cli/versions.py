@@ -9,15 +9,20 @@ from cli.options import ConfigOptions, with_config
 from cli.store import open_store
 from cli.terminal import say
 
+_VERB_BY_KEY = {"data.mix": "Mixed in", "data.corrections": "Corrected by"}
+
 
 @click.command()
 @with_config
-def versions(options: ConfigOptions) -> None:
-    """List the model's versions, with their scores and the settings that differ."""
+@click.option("--all-files", is_flag=True, help="Name every data file of a large folder.")
+def versions(options: ConfigOptions, all_files: bool) -> None:
+    """List the model's versions, with their scores, their data and the settings that differ."""
     model_name = options.read_for_stored_model().model_name
     open_store()
     from trunktune.contenders.contender import CANDIDATE
-    from zenml_glue.registry import refusal_of, rolled_back_versions, versions_of
+    from trunktune.data.provenance import each_file, summarize_files
+    from zenml_glue.manifests import data_files_of
+    from zenml_glue.registry import has_weights, refusal_of, rolled_back_versions, versions_of
     from zenml_glue.version_settings import differing_settings, training_records
 
     stored = versions_of(model_name)
@@ -35,10 +40,14 @@ def versions(options: ConfigOptions) -> None:
             stage = "refused"
         scores = metadata.get("metrics", {}).get(CANDIDATE.name, {})
         scores_text = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
-        say("  ".join(filter(None, [version.name, stage, scores_text])), "bold")
+        pruned = "pruned" if version.id in positions and not has_weights(version) else None
+        say("  ".join(filter(None, [version.name, stage, pruned, scores_text])), "bold")
         records = training_records(version)
         size = f", on {records:,} records" if records else ""
         _say_indented(f"Trained {version.created:%Y-%m-%d %H:%M} UTC{size}")
+        files = data_files_of(version)
+        for line in each_file(files) if all_files else summarize_files(files):
+            _say_indented(f"{_VERB_BY_KEY.get(line.key, 'Read')} {line}")
         if version.id in positions:
             for key, values in differences.items():
                 value = values[positions[version.id]]
@@ -49,5 +58,7 @@ def versions(options: ConfigOptions) -> None:
 
 
 def _say_indented(text: str, style: str | None = None) -> None:
-    for line in wrap(text, 80, initial_indent="  ", subsequent_indent="    "):
+    for line in wrap(
+        text, 80, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
+    ):
         say(line, style)

@@ -33,7 +33,7 @@ class TunedModelMaterializer(FolderMaterializer):
         history = data.manifest.history
         summary = (
             f"{data.manifest.base_model.id} was trained for {len(history.losses):,} steps "
-            f"on {history.examples:,} records."
+            f"on {history.describe_records(data.manifest.records)}."
         )
         return render_html("table.html", lines=[summary], rows=[], chart=training_chart(history))
 

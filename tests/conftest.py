@@ -22,6 +22,7 @@ SLOW_HELPERS = {
     "ollama_server",
     "project_in",
     "project_scored_by_loss",
+    "retrain_by_cron",
     "run_script",
     "sync_playwright",
     "worker_process",

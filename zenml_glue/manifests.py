@@ -1,18 +1,30 @@
-"""Look into a stored model without loading it, which from a remote store copies its weights."""
+"""Look into a stored artifact without loading it, which from a remote store copies it whole."""
 
-from zenml.models import ArtifactVersionResponse
+from pathlib import Path
+
+from zenml.models import ArtifactVersionResponse, ModelVersionResponse
 
 from trunktune.artifacts import MANIFEST
+from trunktune.data.provenance import FileRead
+from trunktune.data.records import Records
 from trunktune.models.stored import ModelManifest, TunedModel
 from trunktune.runtime.local_files import scratch_folder
 from zenml_glue.private import artifact_store_of
 
 
 def manifest_of(adapter: ArtifactVersionResponse) -> ModelManifest:
-    folder = scratch_folder()
-    with artifact_store_of(adapter).open(f"{adapter.uri}/files/{MANIFEST}", "rb") as file:
-        (folder / MANIFEST).write_bytes(file.read())
-    return TunedModel(folder).manifest
+    return TunedModel(_folder_with_manifest(adapter)).manifest
+
+
+def data_files_of(version: ModelVersionResponse) -> list[FileRead]:
+    """Return the files that the version's own run read. Its weights may be an earlier run's."""
+    dataset = version.get_artifact("dataset")
+    if dataset is None:
+        return []
+    try:
+        return Records(_folder_with_manifest(dataset)).manifest.files
+    except FileNotFoundError:  # A user may have deleted the records, which no command needs.
+        return []
 
 
 def needs_its_base_model(adapter: ArtifactVersionResponse) -> bool:
@@ -20,3 +32,10 @@ def needs_its_base_model(adapter: ArtifactVersionResponse) -> bool:
     store = artifact_store_of(adapter)
     is_adapter = store.exists(f"{adapter.uri}/files/weights/adapter_config.json")
     return is_adapter and not store.exists(f"{adapter.uri}/files/base")
+
+
+def _folder_with_manifest(artifact: ArtifactVersionResponse) -> Path:
+    folder = scratch_folder()
+    with artifact_store_of(artifact).open(f"{artifact.uri}/files/{MANIFEST}", "rb") as file:
+        (folder / MANIFEST).write_bytes(file.read())
+    return folder

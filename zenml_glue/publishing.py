@@ -11,8 +11,10 @@ from trunktune.export.card import Lineage
 from trunktune.export.folder import export
 from trunktune.export.overlap import check_no_overlap
 from zenml_glue.export_safety import overlapping_base_models
+from zenml_glue.manifests import data_files_of
 from zenml_glue.registry import adapter_of, cascade_of
 from zenml_glue.uploads import share_credentials
+from zenml_glue.version_settings import training_records
 
 
 def export_version(
@@ -40,6 +42,8 @@ def export_version(
         run_id=str(adapter.run.id),
         scores=metadata.get("metrics", {}),
         verdict=metadata.get("verdict", {}).get("reason", ""),
+        records=training_records(version),
+        data_files=data_files_of(version),
     )
     share_credentials([destination])
     check_no_overlap(destination, overlapping_base_models(destination))

@@ -1,6 +1,7 @@
 """Read and change a model's versions and stages in ZenML's model registry."""
 
 from collections.abc import Collection
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -20,6 +21,8 @@ from zenml_glue.private import depaginate, get_global_config_directory
 
 MAX_VERSIONS_LISTED = 20
 STAGES = ("staging", "production")
+PRUNED = "pruned"
+"""The key in an artifact's metadata under which `prune` records the day that it freed the files."""
 
 
 class NoDefaultVersionError(UserError):
@@ -29,6 +32,10 @@ class NoDefaultVersionError(UserError):
         super().__init__(f"{reason}\nTo use it all the same, add --version {newest}.")
         self.reason = reason
         self.newest = newest
+
+
+class PrunedVersionError(UserError):
+    """The version's weights, or others that the command needs, were deleted by `prune`."""
 
 
 class StagedVersion(BaseModel):
@@ -80,7 +87,7 @@ def find_version(name: str, wanted: str | None, stage: str | None) -> ModelVersi
     """
     versions = versions_of(name)
     if wanted is None:
-        return _default_version(name, versions, stage)
+        return default_version(name, versions, stage)
     if wanted.lower() == "latest":
         return _newest_trained(name, versions)
     for version in versions:
@@ -98,7 +105,22 @@ def adapter_of(version: ModelVersionResponse) -> ArtifactVersionResponse:
             f"Version {version.name} of {version.model.name} has no weights, because its run did "
             "not finish training. The command `versions` lists the others."
         )
+    if is_pruned(adapter):
+        raise PrunedVersionError(
+            f"Version {version.name} of {version.model.name} was pruned on "
+            f"{adapter.run_metadata[PRUNED]}, so only its report and lineage are left. Take "
+            "another from the list of the command `versions`, or run its config to train again."
+        )
     return adapter
+
+
+def is_pruned(artifact: ArtifactVersionResponse) -> bool:
+    return PRUNED in artifact.run_metadata
+
+
+def has_weights(version: ModelVersionResponse) -> bool:
+    adapter = version.get_artifact("adapter")
+    return adapter is not None and not is_pruned(adapter)
 
 
 def cascade_of(version: ModelVersionResponse) -> Cascade | None:
@@ -131,7 +153,7 @@ def find_deployed_versions(
 def as_deployed_version(version: ModelVersionResponse) -> StagedVersion:
     """Describe any version as the deployed one, for a candidate to be compared with."""
     adapter = version.get_artifact("adapter")
-    if adapter is None:
+    if adapter is None or is_pruned(adapter):
         return StagedVersion(version=version.name)
     return StagedVersion(version=version.name, adapter_id=adapter.id, stamp=_weights_stamp(adapter))
 
@@ -149,7 +171,7 @@ def count_models_tested_on(name: str, groups: Collection[str], weights: str) -> 
             continue
         sample = metadata.get("test_sample")
         if sample is None or any(group in groups for group in sample):
-            tested_weights.add(_weights_of(version))
+            tested_weights.add(weights_of(version))
     return len(tested_weights)
 
 
@@ -172,8 +194,14 @@ def put_in_stage(version: ModelVersionResponse, stage: str, is_rollback: bool = 
     version.set_stage(stage, force=True)
     if replaced:
         marks: dict[str, Any] = {"rolled_back": is_rollback, "superseded": not is_rollback}
+        marks[left_stage_key(stage)] = datetime.now(UTC).isoformat()
         log_metadata(metadata=marks, model_version_id=replaced.id)
     log_metadata(metadata={"rolled_back": False, "superseded": False}, model_version_id=version.id)
+
+
+def left_stage_key(stage: str) -> str:
+    """Return the key in a version's metadata that tells when it was last replaced in the stage."""
+    return f"left_{stage}"
 
 
 def rolled_back_versions(versions: list[ModelVersionResponse]) -> list[ModelVersionResponse]:
@@ -199,7 +227,7 @@ def refusal_of(version: ModelVersionResponse) -> str | None:
     return None
 
 
-def _default_version(
+def default_version(
     name: str, versions: list[ModelVersionResponse], stage: str | None
 ) -> ModelVersionResponse:
     """Return the version in the stage, or in production, or the newest that nothing is against."""
@@ -209,15 +237,15 @@ def _default_version(
                 return version
 
     # A run from the cache stores the weights of a rolled-back version under a new number.
-    rolled_back_weights = set(map(_weights_of, rolled_back_versions(versions)))
+    rolled_back_weights = set(map(weights_of, rolled_back_versions(versions)))
 
     def objection_to(version: ModelVersionResponse) -> str | None:
-        if _weights_of(version) in rolled_back_weights:
+        if weights_of(version) in rolled_back_weights:
             return "Its weights were rolled back."
         return refusal_of(version)
 
     for version in versions:
-        if not objection_to(version):
+        if not objection_to(version) and has_weights(version):
             return version
     newest = _newest_trained(name, versions)
     raise NoDefaultVersionError(
@@ -229,12 +257,14 @@ def _default_version(
 
 def _newest_trained(name: str, versions: list[ModelVersionResponse]) -> ModelVersionResponse:
     for version in versions:
-        if version.get_artifact("adapter"):
+        if has_weights(version):
             return version
+    if any(version.get_artifact("adapter") for version in versions):
+        raise PrunedVersionError(f"Every version of {name} was pruned. Run its config again.")
     raise UserError(f"The model {name} has no trained version yet. Run its config first.")
 
 
-def _weights_of(version: ModelVersionResponse) -> Any:
+def weights_of(version: ModelVersionResponse) -> Any:
     return version.run_metadata.get("weights", version.id)
 
 

@@ -110,6 +110,10 @@ def secret_id(name: str) -> str:
     return str(secret.id)
 
 
+def sweep_tag(model_name: str) -> str:
+    return f"sweep:{model_name}"
+
+
 def trial_options(file: ConfigFile, changes: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options in which a sweep's trial differs from a run."""
     usual = pipeline_options(file, trains=True, no_cache=False)
@@ -121,7 +125,7 @@ def trial_options(file: ConfigFile, changes: Mapping[str, Any]) -> dict[str, Any
         "run_name": None,
         "steps": steps,
         # The dashboard filters by the tag, and shows `extra`.
-        "tags": [*(usual.get("tags") or []), f"sweep:{file.model_name}"],
+        "tags": [*(usual.get("tags") or []), sweep_tag(file.model_name)],
         "extra": (usual.get("extra") or {}) | dict(changes),
     }
 

@@ -10,7 +10,7 @@ from zenml.models import ModelVersionResponse
 from trunktune.config import EncodingConfig
 from trunktune.models.stored import StoredBase
 from zenml_glue.manifests import manifest_of
-from zenml_glue.registry import adapter_of
+from zenml_glue.registry import PrunedVersionError, adapter_of, is_pruned
 
 
 class StoredCandidate(BaseModel):
@@ -27,7 +27,13 @@ class StoredCandidate(BaseModel):
     def of(cls, version: ModelVersionResponse) -> Self:
         adapter = adapter_of(version)
         manifest = manifest_of(adapter)
-        artifacts = {name: inputs[0].id for name, inputs in adapter.step.inputs.items()}
+        inputs = {name: given[0] for name, given in adapter.step.inputs.items()}
+        if "start" in inputs and is_pruned(inputs["start"]):
+            raise PrunedVersionError(
+                f"Version {version.name} is evaluated against the model that it started from, "
+                f"{manifest.ancestors[0]}, which was pruned. Its stored report has that comparison."
+            )
+        artifacts = {name: artifact.id for name, artifact in inputs.items()}
         artifacts["adapter"] = adapter.id
         if prompts := version.get_artifact("prompts"):
             artifacts["prompts"] = prompts.id

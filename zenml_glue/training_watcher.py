@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from filelock import Timeout
+from filelock import FileLock, Timeout
 from zenml import get_step_context
 from zenml.client import Client
 from zenml.enums import ExecutionStatus
 from zenml.io import fileio
+from zenml.models import StepRunResponse
 
 from trunktune.artifacts import MANIFEST
 from trunktune.training.checkpoints import Watcher, checkpoints_newest_first, is_intact_checkpoint
@@ -38,7 +39,7 @@ class StoreWatcher(Watcher):
         super().__init__()
         self.store = Client().active_stack.artifact_store
         self.tracker = tracker
-        self.root = f"{self.store.path.rstrip('/')}/checkpoints/{cache_key}"
+        self.root = f"{checkpoints_root(self.store)}/{cache_key}"
 
     def fetch_checkpoint(self, folder: Path) -> Path | None:
         for name in self._checkpoint_names():
@@ -96,12 +97,9 @@ def watch_training() -> Iterator[Watcher]:
     cache_key = str(step_run.cache_key)
     stack = Client().active_stack
     tracker = stack.experiment_tracker if step_run.config.experiment_tracker else None
-    lock = local_lock(f"training-{cache_key}")
-    with lock:
-        # Only a process that was killed outright leaves this file behind.
-        owner_file = Path(lock.lock_file).with_suffix(".owner")
-        if owner_file.exists():
-            _mark_killed_step_failed(owner_file.read_text(encoding="ascii"))
+    with training_lock(cache_key):
+        mark_killed_step_failed(cache_key)
+        owner_file = _owner_file(cache_key)
         owner_file.write_text(str(step_run.id), encoding="ascii")
         try:
             yield StoreWatcher(cache_key, tracker.flavor if tracker else None)
@@ -115,21 +113,51 @@ def remove_checkpoints() -> None:
     Call it in a step after `finetune`: until the adapter is stored, they are its only copy.
     """
     cache_key = str(step_of_this_run("finetune").cache_key)
-    with suppress(Timeout), local_lock(f"training-{cache_key}").acquire(blocking=False):
+    with suppress(Timeout), training_lock(cache_key).acquire(blocking=False):
         StoreWatcher(cache_key).remove_all()
+
+
+def checkpoints_root(store: Any) -> str:
+    return f"{store.path.rstrip('/')}/checkpoints"
+
+
+def training_lock(cache_key: str) -> FileLock:
+    return local_lock(f"training-{cache_key}")
+
+
+def was_killed_here(step: StepRunResponse) -> bool:
+    """Return whether the step was training on this machine, and its process is gone."""
+    cache_key = str(step.cache_key)
+    owner_file = _owner_file(cache_key)
+    if owner_file.exists():
+        with suppress(Timeout, FileNotFoundError), training_lock(cache_key).acquire(blocking=False):
+            return owner_file.read_text(encoding="ascii") == str(step.id)
+    return False
+
+
+def mark_killed_step_failed(cache_key: str) -> None:
+    """Mark a killed training and its run as failed, or ZenML would show them as running for ever.
+
+    Hold the training's lock to call it.
+    """
+    owner_file = _owner_file(cache_key)
+    if not owner_file.exists():
+        return
+    with suppress(KeyError, ValueError):
+        step = Client().get_run_step(UUID(owner_file.read_text(encoding="ascii")))
+        if step.status == ExecutionStatus.RUNNING:
+            publish_failed_step_run(step.id)
+            if not Client().get_pipeline_run(step.pipeline_run_id).status.is_finished:
+                publish_failed_pipeline_run(step.pipeline_run_id)
+    owner_file.unlink()
+
+
+def _owner_file(cache_key: str) -> Path:
+    """It holds the training step's id. Only a process that was killed outright leaves it behind."""
+    return Path(training_lock(cache_key).lock_file).with_suffix(".owner")
 
 
 def _copy_in_chunks(source: str, destination: str) -> None:
     # ZenML's own copy holds the whole file in memory.
     with fileio.open(source, "rb") as reader, fileio.open(destination, "wb") as writer:
         shutil.copyfileobj(reader, writer)
-
-
-def _mark_killed_step_failed(step_id: str) -> None:
-    """Mark a killed step and its run as failed, or ZenML would show them as running for ever."""
-    with suppress(KeyError, ValueError):
-        step = Client().get_run_step(UUID(step_id))
-        if step.status == ExecutionStatus.RUNNING:
-            publish_failed_step_run(step.id)
-            if not Client().get_pipeline_run(step.pipeline_run_id).status.is_finished:
-                publish_failed_pipeline_run(step.pipeline_run_id)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from zenml.client import Client
 from zenml.models import ModelVersionResponse
 
 from trunktune.config import (
@@ -14,7 +15,7 @@ from trunktune.config import (
     PromptConfig,
     TrainingConfig,
 )
-from zenml_glue.registry import adapter_of
+from trunktune.data.provenance import without_secrets
 
 _SECTIONS: dict[str, Any] = {
     "base_model": BaseModelConfig,
@@ -44,8 +45,21 @@ def training_records(version: ModelVersionResponse) -> int | None:
     return counts.get("records")
 
 
+def config_of(version: ModelVersionResponse) -> dict[str, Any]:
+    """Return the config of a trained version's own run.
+
+    Weights from the cache were made by an earlier run, whose files may have had other names.
+    """
+    runs = Client().list_pipeline_runs(model_version_id=version.id, sort_by="created", size=1).items
+    if not runs:  # The run was deleted, or the weights were linked to the version by hand.
+        adapter = version.get_artifact("adapter")
+        assert adapter
+        runs = [adapter.run]
+    return (runs[0].config.parameters or {})["config"]
+
+
 def _settings_of(version: ModelVersionResponse) -> dict[str, str]:
-    config = (adapter_of(version).run.config.parameters or {})["config"]
+    config = config_of(version)
     settings: dict[str, str] = {}
     for name, section_class in _SECTIONS.items():
         # This gives its default to any key that is newer than the version.
@@ -58,8 +72,10 @@ def _settings_of(version: ModelVersionResponse) -> dict[str, str]:
 
 def _flatten(key: str, value: Any) -> dict[str, str]:
     """Turn nested settings into dotted keys, with their values as JSON."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # A default of 32 and an inherited 32.0 are the same setting.
     if not isinstance(value, dict):
-        return {key: json.dumps(value, ensure_ascii=False, default=str)}
+        return {key: without_secrets(json.dumps(value, ensure_ascii=False, default=str))}
     flat: dict[str, str] = {}
     for name, inner_value in value.items():
         flat |= _flatten(f"{key}.{name}", inner_value)

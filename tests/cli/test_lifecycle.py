@@ -6,6 +6,7 @@ import re
 from collections import Counter
 
 from one_process import commands_in
+from pruning_walk import walk_through_pruning
 from support import colour_rows, project_scored_by_loss, write_rows
 
 SEED = 3
@@ -145,4 +146,6 @@ def test_no_sequence_of_commands_ships_a_refused_version_or_changes_a_users_file
                 action()
                 life.check_invariants()
                 assert {name: (tmp_path / name).read_bytes() for name in names} == users_files
+        walk_through_pruning(commands)
+        life.check_invariants()
     assert {"promoted", "refused", "by hand", "rolled back"} <= life.seen.keys()

@@ -85,6 +85,12 @@ def test_a_sweep_over_the_data_draws_a_curve_and_goes_on_from_the_cache(base_mod
         "more data (is likely to|will probably|should) help", page, re.I
     )
 
+    # The best trial's weights are the version's, so only the other trial trains again.
+    assert re.search("sweep trials +weights, prompts, tokens", project.run("prune").stdout)
+    resumed = project.summary("sweep", "--try", "data.sample_rate=0.03,1")
+    assert resumed["trials"] == first["trials"]
+    assert len(re.findall(TRAINING_STARTS, resumed["printed"])) == 1
+
 
 def test_a_sweep_ranks_raw_text_by_its_loss(base_model, tmp_path):
     source = write_rows(tmp_path / "texts.jsonl", [{"text": f"item {n} is red"} for n in range(60)])

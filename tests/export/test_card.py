@@ -1,12 +1,17 @@
 """The commands on a Hugging Face folder's card fit the model that it holds."""
 
+from dataclasses import replace
+
 import pytest
 
 from bases import save_base, tuned_on
 from family_exports import cell, run_card_example, tuned
+from materializers.models import TunedModelMaterializer
 from trainings import LINEAGE
 from trunktune import Model
+from trunktune.data.provenance import FileRead
 from trunktune.export.folder import export
+from trunktune.models.stored import TunedModel
 
 
 def adapter_card(folder, lora, knows_template=True):
@@ -14,6 +19,36 @@ def adapter_card(folder, lora, knows_template=True):
     model, run = tuned_on(base, max_steps=1, lora=lora)
     export(model, run.prompts, LINEAGE, folder / "out", adapter_only=True)
     return (folder / "out" / "README.md").read_text()
+
+
+def test_the_card_names_the_data_and_counts_a_record_once(tmp_path):
+    model, run = tuned_on(save_base(tmp_path / "base"), max_steps=1, lora={})
+    records = model.manifest.records
+    history = model.manifest.history.model_copy(update={"examples": 3 * records})
+    assert f"on {model.manifest.history.examples} of the {records} records" in preview_of(model)
+    changes = {"history": history, "ancestors": [str(tmp_path / "earlier")]}
+    model = TunedModel.seal(model.path, model.manifest.model_copy(update=changes))
+    assert f"on {records} records" in preview_of(model)
+
+    # Release 9120280 stored no count with the model, but the registry has that of its tokens.
+    model = TunedModel.seal(model.path, model.manifest.model_copy(update={"records": None}))
+    days = [
+        FileRead(key="data.source", source="logs", name=f"{day:03}.jsonl", rows=10, sha256="ab")
+        for day in range(300)
+    ]
+    mixed = FileRead(key="data.mix", source="a|b.csv", name="", rows=7, sha256="cd")
+    lineage = replace(LINEAGE, records=records, data_files=[*days, mixed])
+    export(model, run.prompts, lineage, tmp_path / "out", adapter_only=True)
+    card, appendix = (tmp_path / "out" / "README.md").read_text().split("\n\n## All data files")
+    assert f" steps on {records} records" in card
+    assert "| `logs/ (300 files, 000.jsonl to 299.jsonl)` | 3,000 |" in card
+    assert "| `data.mix` | `a\\|b.csv` | 7 | `cd` |\n\n" in card and "150.jsonl" not in card
+    assert "| `logs/150.jsonl` | 10 | `ab` |" in appendix
+    assert "Continues `earlier`" in card and str(tmp_path) not in card
+
+
+def preview_of(model):
+    return TunedModelMaterializer.preview(None, model)
 
 
 def test_the_vllm_command_has_a_rank_limit_that_vllm_takes(tmp_path):

@@ -95,5 +95,13 @@ def test_supervised_training_then_dpo_shows_its_lineage(base_model, tmp_path):
         (start,) = run.steps["finetune"].inputs["start"]
         print(start.id == Client().get_model_version("colours", 1).get_artifact("adapter").id)
         print(run.model_version.get_artifact("adapter").load().manifest.ancestors)
+        # Nothing but the other model now speaks for keeping the first.
+        from zenml import log_metadata
+        first = Client().get_model_version("colours", 1)
+        first.set_stage("archived")
+        log_metadata(metadata=dict(rolled_back=True), model_version_id=first.id)
     """)
     assert lineage.splitlines() == ["True", "['colours@1']"]
+    project.write(first)
+    printed = project.run("prune", "--keep", 0).stdout
+    assert "started from it" in printed and "nothing to prune" in printed

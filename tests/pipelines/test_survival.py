@@ -28,6 +28,8 @@ def test_the_same_command_resumes_after_any_signal(base_model, tmp_path):
         wait_until(lambda: len(set(checkpoints_of(project)) - earlier) > 1, "checkpoints")  # noqa: B023
         run.send_signal(stop)
         assert run.wait(60).returncode != 0
+    listed = project.run("prune", "--dry-run").stdout  # ZenML shows the killed run as running.
+    assert "checkpoints" in listed and "has not finished" not in listed
     *_, whole, torn = checkpoints_of(project)
     assert {"trainer_state.json", "adapter_model.safetensors"} < {f.name for f in whole.iterdir()}
     (torn / "optimizer.pt").write_bytes(b"half of a file")
@@ -80,7 +82,13 @@ def test_two_runs_at_once_leave_the_better_model_in_the_stage(base_model, tmp_pa
         folder = wait_until(lambda: checkpoints_of(project), "a checkpoint")[0].parent
         (folder / "checkpoint-100").mkdir()
         (folder / "checkpoint-100" / "optimizer.pt").symlink_to("/dev/full")
+        run.send_signal(signal.SIGSTOP)
+        try:
+            assert "has not finished" in project.run("prune").stdout and checkpoints_of(project)
+        finally:
+            run.send_signal(signal.SIGCONT)
         done = run.wait(180)
         assert done.returncode == 1 and "space" in done.stderr and "checkpoint" in done.stderr
         assert "Traceback" not in done.stderr
+        assert "checkpoints" in project.run("prune").stdout and not folder.exists()
     assert staged() == ([good["model_version"]], good["model_version"])

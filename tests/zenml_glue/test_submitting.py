@@ -194,7 +194,8 @@ def test_only_the_step_that_evaluates_the_weights_downloads_them(base_model, tmp
     moto = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
     with running(moto, log, port), commands_in(project) as commands:
         keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
-        boto3.client("s3", "us-east-1", endpoint_url=endpoint, **keys).create_bucket(Bucket="store")
+        s3 = boto3.client("s3", "us-east-1", endpoint_url=endpoint, **keys)
+        s3.create_bucket(Bucket="store")
         settings = {"path": "s3://store/zenml", "key": "test", "secret": "test"}
         settings["client_kwargs"] = {"endpoint_url": endpoint}
         commands.python(f"""
@@ -208,6 +209,26 @@ def test_only_the_step_that_evaluates_the_weights_downloads_them(base_model, tmp
             from zenml_glue.export_safety import overlapping_base_models
             result = [path.location for path in overlapping_base_models("{base_model}")]
         """)
+
+        def stored():
+            objects = s3.list_objects_v2(Bucket="store")["Contents"]
+            return {entry["Key"]: entry["Size"] for entry in objects}
+
+        cache_key = commands.python("""
+            from zenml import log_metadata
+            version = client.get_model_version("colours", 1)
+            version.set_stage("archived")
+            log_metadata(metadata={"rolled_back": True}, model_version_id=version.id)
+            result = version.get_artifact("adapter").step.cache_key
+        """)
+        checkpoint = f"zenml/checkpoints/{cache_key}/checkpoint-5/optimizer.pt"
+        s3.put_object(Bucket="store", Key=checkpoint, Body=bytes(5000))
+        before = stored()
+        printed = commands.run("prune", "--keep", 0)
+        after = stored()
+        assert f"Freed {(sum(before.values()) - sum(after.values())) / 1000:.1f} kB" in printed
+        assert checkpoint not in after and not any(".safetensors" in key for key in after)
+        assert "Read data.csv" in commands.run("versions")
     assert protected == [str(base_model)]
     # A listing names the file too, but in its query.
     downloads = [line for line in log.read_text().splitlines() if "GET /store/zenml/" in line]

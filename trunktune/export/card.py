@@ -1,7 +1,7 @@
 """Write an export's model card, which shows the prompt format but none of the data."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from trunktune.contenders.contender import CANDIDATE
 from trunktune.contenders.model import Model
 from trunktune.contenders.remote import served_settings
 from trunktune.data.patterns import columns_of, fill_pattern, only_column
+from trunktune.data.provenance import FileRead, each_file, public_name, summarize_files
 from trunktune.export import vllm
 from trunktune.export.gguf.names import served_name
 from trunktune.export.gguf.ollama import OllamaSetup
@@ -33,6 +34,9 @@ class Lineage:
     run_id: str
     scores: Mapping[str, Mapping[str, float]]
     verdict: str
+    records: int | None = None
+    """The size of the training split, which a model of release 9120280 does not know itself."""
+    data_files: Sequence[FileRead] = ()
 
 
 def request_settings(model: Model) -> dict[str, Any]:
@@ -80,7 +84,12 @@ def write_card(
         base_is_local=base_is_local,
         training=manifest.training,
         history=manifest.history,
-        ancestors=manifest.ancestors,
+        records=manifest.history.describe_records(manifest.records or lineage.records),
+        data_summary=summarize_files(lineage.data_files),
+        data_files=each_file(lineage.data_files),
+        ancestors=[
+            public_name(name) if Path(name).is_absolute() else name for name in manifest.ancestors
+        ],
         adapter_only=adapter_only,
         beyond_vllm=vllm.unsupported_feature(folder) if adapter_only else None,
         max_lora_rank=vllm.max_lora_rank(folder) if adapter_only else None,

@@ -256,7 +256,10 @@ def _run_deployed(job: Job, inputs: JobInputs) -> Predictions:
     """A version that cannot be scored fairly has no predictions, but says why."""
     deployed = inputs.deployed[job.contender]
     if deployed.model is None:
-        reason = "It holds no weights, because its run did not finish. Take it out of its stage."
+        reason = (
+            "It holds no weights, because its run did not finish or it was pruned. Take it out of "
+            "its stage."
+        )
         return Predictions.empty(obstacle=reason)
     try:
         deployed.model.check_files()

@@ -73,6 +73,7 @@ class History(Stored):
     losses: list[float]
     step_seconds: list[float]
     examples: int
+    """The number of records in all steps together, so a record counts once for each epoch."""
     measures: dict[str, list[float]]
     watched: str
     validation: list[tuple[int, float]]
@@ -81,6 +82,14 @@ class History(Stored):
     processes: int
     precision: Precision
     resumed_from_step: int
+
+    def describe_records(self, records: int | None) -> str:
+        """Say how many of the training split's `records` were met, however often each was."""
+        if records is None:
+            return f"{self.examples:,} records, counting each once for each epoch"
+        if self.examples < records:
+            return f"{self.examples:,} of the {records:,} records"
+        return f"{records:,} records"
 
 
 class ForeignManifest(Stored):
@@ -250,7 +259,7 @@ class TunedModel(Artifact[ModelManifest]):
 
 @dataclass(frozen=True)
 class DeployedModel:
-    """A version that is in a stage. It has no `model` if its run did not finish."""
+    """A version that is in a stage. It has no `model` if it is unfinished or pruned."""
 
     version: str
     model: TunedModel | None
