@@ -1,4 +1,4 @@
-"""A walk through `prune` and `versions`, for a test whose store already has deployed versions."""
+"""A walk through `prune` and `versions`, for a test whose store has versions to prune."""
 
 import hashlib
 import json
@@ -6,7 +6,6 @@ import re
 
 from support import ran
 
-BRIEF_TRAINING = ("--set", "training.max_steps=1", "--set", "seed=1")
 INTERRUPTED_PRUNE = """
     from contextlib import suppress
     from unittest import mock
@@ -32,7 +31,8 @@ SHARE_WITH_ANOTHER_MODEL = """
 """
 
 
-def walk_through_pruning(commands):
+def walk_through_pruning(commands, number, training):
+    """Version `number` is needed by nothing, and the `--set` change `training` made it."""
     folder = commands.project.folder
 
     def stored_files():
@@ -40,18 +40,15 @@ def walk_through_pruning(commands):
         return {file: file.stat().st_size for file in files if file.is_file()}
 
     def train(*changes):
-        commands.run(*BRIEF_TRAINING, *changes, "--summary", "summary.json")
+        commands.run("--set", training, *changes, "--summary", "summary.json")
         return json.loads((folder / "summary.json").read_text())
 
-    earlier = stored_files()
-    number = train()["model_version"]
     before = stored_files()
     listed = commands.run("prune", "--keep", 0, "--dry-run")
-    assert re.search(rf"version {number} +weights, tokens +[\d.]+ kB", listed)
+    assert re.search(rf"version {number}\b.* weights +[\d.]+ kB", listed)
     commands.python(REFUSING_TERMINAL)
     assert "for good?" in commands.run("prune", "--keep", 0, status=1)
     commands.python("import io, sys; sys.stdin = io.StringIO()")
-    assert "nothing to prune" in commands.run("prune")
     assert stored_files() == before
 
     commands.python(INTERRUPTED_PRUNE)
@@ -60,7 +57,7 @@ def walk_through_pruning(commands):
     after = stored_files()
     assert f"Freed {(sum(before.values()) - sum(after.values())) / 1000:.1f} kB" in printed
     assert "adapter_model.safetensors" in {file.name for file in before.keys() - after.keys()}
-    assert earlier.keys() <= after.keys()
+    announced = set(re.findall(r"version (\d+)", listed.partition("Delete")[2]))
 
     for command in (
         ("export", "--version", number, "--output", "unwritten"),
@@ -74,17 +71,17 @@ def walk_through_pruning(commands):
     assert not list(folder.glob("unwritten*"))
     assert f"colours-{number}" in commands.run("report", "--version", number)
     again = ran(train())
-    assert {"finetune", "tokenize_prompts"} <= again and "load_data" not in again
+    assert "finetune" in again and "load_data" not in again
 
     content = (folder / "data.csv").read_bytes()
     (folder / "week-2.csv").write_bytes(content)
     assert "finetune" not in ran(train("--set", "data.source=week-2.csv"))
     listed = commands.run("versions")
-    renamed, original, pruned, *_ = listed.split("\n\n")
+    renamed, original, *_ = listed.split("\n\n")
     digest = hashlib.sha256(content).hexdigest()
     assert f"Read week-2.csv: 160 rows, sha256 {digest[:12]}" in renamed
     assert "data.csv" not in renamed and "Read data.csv" in original
-    assert "pruned" in pruned and listed.count("pruned") == 1
+    assert set(re.findall(r"^(\d+) .*pruned", listed, re.MULTILINE)) == announced
     assert f"`data.csv` | 160 | `{digest}`" in (folder / "served" / "README.md").read_text()
 
     commands.python(SHARE_WITH_ANOTHER_MODEL)

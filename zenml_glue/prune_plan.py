@@ -175,13 +175,27 @@ def _artifact_deletions(holders: list[_Holder], needed: dict[UUID, str]) -> Iter
             if artifact.id in listed:
                 continue
             listed.add(artifact.id)
+            owner = _title_with_sharers(holder, holders)
             store = artifact_store_of(artifact)
             folder = f"{artifact.uri}/files"
             paths = [f"{folder}/{name}" for name in _names_in(store, folder) if name != MANIFEST]
             content = {"adapter": "weights", "starting_adapter": "starting weights"}
             if paths or not is_pruned(artifact):
                 title = content.get(artifact.name, artifact.name)
-                yield Deletion(holder.title, title, store, paths, _size_of(store, paths), artifact)
+                yield Deletion(owner, title, store, paths, _size_of(store, paths), artifact)
+
+
+def _title_with_sharers(holder: _Holder, holders: list[_Holder]) -> str:
+    """Name every version that has the holder's weights, as they are all pruned together."""
+    adapter = holder.artifacts.get("adapter")
+    if adapter is None:
+        return holder.title
+    titles = [
+        other.title
+        for other in holders
+        if "adapter" in other.artifacts and other.artifacts["adapter"].id == adapter.id
+    ]
+    return ", ".join(dict.fromkeys(titles))
 
 
 def _checkpoint_deletions(titles: dict[UUID, str], live: list[LiveRun]) -> Iterator[Deletion]:

@@ -146,6 +146,9 @@ def test_no_sequence_of_commands_ships_a_refused_version_or_changes_a_users_file
                 action()
                 life.check_invariants()
                 assert {name: (tmp_path / name).read_bytes() for name in names} == users_files
-        walk_through_pruning(commands)
+        # The retrained weights are those of a rolled-back version, so no default changes.
+        assert life.registry.has_rolled_back_weights(2)
+        walk_through_pruning(commands, 2, life.registry.weights[2])
         life.check_invariants()
+        life.export()
     assert {"promoted", "refused", "by hand", "rolled back"} <= life.seen.keys()

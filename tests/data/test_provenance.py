@@ -52,6 +52,17 @@ def test_a_folder_of_daily_files_is_one_line_with_a_hash_that_a_shell_can_check(
     )
 
 
+def test_corrections_are_named_too_and_many_are_one_line(tmp_path):
+    source = write_rows(tmp_path / "data.csv", colour_rows(30))
+    for week in range(6):
+        write_rows(tmp_path / "fixes" / f"week-{week}.csv", colour_rows(2, start=2 * week))
+    lines = summarize_files(files_of(source, corrections=str(tmp_path / "fixes")))
+    assert {(line.key, line.name, line.rows) for line in lines} == {
+        ("data.source", "data.csv", 30),
+        ("data.corrections", "6 files, week-0.csv to week-5.csv", 12),
+    }
+
+
 def test_a_data_sets_split_is_hashed_by_its_rows(tmp_path):
     for name, start in (("first", 0), ("same", 0), ("other", 1)):
         datasets.Dataset.from_list(colour_rows(20, start)).save_to_disk(tmp_path / name)

@@ -65,16 +65,19 @@ def each_file(files: Sequence[FileRead]) -> list[DataLine]:
 
 
 def summarize_files(files: Sequence[FileRead]) -> list[DataLine]:
-    """Return a line for each file, but a single line for a source that has many."""
+    """Return a line for each file, but a single line where a folder or a key has many."""
     lines = []
-    for (key, source), group in groupby(files, lambda file: (file.key, file.source)):
-        members = sorted(group, key=lambda file: file.name)
+    groups = groupby(files, lambda file: (file.key, file.source if file.name else None))
+    for (key, folder), group in groups:
+        members = list(group)
         if len(members) <= MAX_FILES_NAMED:
             lines += each_file(members)
             continue
-        name = f"{source}/ ({len(members):,} files, {members[0].name} to {members[-1].name})"
-        # This is what `sha256sum` prints for these files, so a user can check the folder's hash.
-        listing = "".join(f"{file.sha256}  {file.name}\n" for file in members)
+        hashes = sorted((file.name or file.source, file.sha256) for file in members)
+        span = f"{len(members):,} files, {hashes[0][0]} to {hashes[-1][0]}"
+        # This is what `sha256sum` prints for these files, so a user can check the joint hash.
+        listing = "".join(f"{sha256}  {name}\n" for name, sha256 in hashes)
         digest = hashlib.sha256(listing.encode()).hexdigest()
-        lines.append(DataLine(key, name, sum(file.rows for file in members), digest))
+        rows = sum(file.rows for file in members)
+        lines.append(DataLine(key, f"{folder}/ ({span})" if folder else span, rows, digest))
     return lines
