@@ -324,3 +324,15 @@ def test_a_column_of_dates_is_pointed_out(init, tmp_path):
     config, _ = init("--data", write_rows(tmp_path / "t.csv", rows))
     assert config.data.time_column is None
     assert '    # time_column: "Eingang"  #' in (tmp_path / "finetune.yaml").read_text()
+
+
+def test_init_redacts_the_kinds_that_it_finds_unless_the_answers_hold_them(init, tmp_path):
+    rows = [{"text": f"item {n}", "label": "ab"[n % 2], "note": ""} for n in range(40)]
+    rows[7] |= {"text": "Pay with 4111 1111 1111 1111", "note": "+44 20 7946 0958"}
+    rows[9] |= {"text": "Order 4155552671", "label": "jane@example.com"}
+    source = write_rows(tmp_path / "data.csv", rows)
+    config, printed = init("--data", source, "--input", "text", "--output", "label")
+    printed = " ".join(printed.split())
+    assert config.data.redact == ["card", "phone"] and "4111" not in printed
+    assert "answers hold e-mail addresses (first: data.csv, row 11)" in printed
+    assert "Names and postal addresses are not found" in printed

@@ -4,6 +4,7 @@ import asyncio
 import http.client
 import io
 import json
+import shutil
 import signal
 import socket
 import threading
@@ -33,11 +34,12 @@ from trunktune.commands.serve.server import check_address, create_server, listen
 from trunktune.config import RivalConfig, ServingConfig
 from trunktune.contenders.fallback import Fallback
 from trunktune.contenders.model import Model
+from trunktune.data.personal.redactor import Redactor
 from trunktune.data.questions import final_questions
 from trunktune.errors import UserError
 from trunktune.export.served_template import ServingRules, served_template
 from trunktune.models.cascade import Cascade, CascadeManifest
-from trunktune.models.stored import ModelManifest
+from trunktune.models.stored import ModelManifest, TunedModel
 from trunktune.prompts.encoding import Encoder
 from trunktune.prompts.prompter import Prompter
 
@@ -112,9 +114,10 @@ def serve(model):
     """Return a function that starts a server, and gives an OpenAI client with a plain one."""
     with ExitStack() as stack:
 
-        def start(batcher=None, model=model, threshold=None, fallback=None, **serving):
+        def start(batcher=None, model=model, threshold=None, fallback=None, redact=(), **serving):
             batcher = batcher or stack.enter_context(closing(batching.Batcher()))
-            deployment = Deployment(model, "parcels", "3", threshold, fallback)
+            redactor = Redactor.of(model.redactor.kinds, redact)
+            deployment = Deployment(model, "parcels", "3", threshold, fallback, redactor)
             server = create_server(lambda: deployment, ServingConfig(**serving), batcher)
             listener = listen("localhost", 0)
             port = listener.getsockname()[1]
@@ -530,6 +533,30 @@ def test_the_log_is_private_whole_and_says_who_answered(serve, tmp_path, monkeyp
     ask(plain)
     assert len(logged(folder)) == 4
     assert caplog.text.count("No space left") == 1
+
+
+def test_the_model_its_fallback_and_the_log_get_redacted_text(serve, model, tmp_path):
+    folder = shutil.copytree(model.path, tmp_path / "model")
+    TunedModel.seal(folder, model.stored.manifest.model_copy(update={"redact": ["card"]}))
+    redacting = Model(folder)
+    text = "parcel 4111 1111 1111 1111 of jane@example.com"
+    (typed,), (trained,) = (
+        model.questions_of([each]) for each in (text, text[:7] + "[CARD]" + text[26:])
+    )
+    assert redacting.prompt_for(typed).tolist() == model.prompt_for(trained).tolist()
+
+    batcher = ScriptedBatcher(UNSURE)
+    passed_on = []
+    fallback = fallback_with(lambda question: passed_on.append(question.text) or BIG)
+    server = serve(batcher, redacting, 0.5, fallback, redact=["email"], log=str(tmp_path / "log"))
+    ask(server, text, user="jane@example.com")
+    streamed(server, text)
+    server.http.post("/predict", json={"records": [{"q": text, "card": 4111111111111111}]})
+    assert [question.text for question in batcher.asked] == [trained.text] * 3
+    assert passed_on == ["Route: parcel [CARD] of [EMAIL]\n"] * 3
+    entries = [str(entry) for entry in logged(tmp_path / "log")]
+    assert ["parcel [CARD] of [EMAIL]" in entry for entry in entries] == [True] * 3
+    assert not any("1111 " in entry or "111111" in entry or "jane" in entry for entry in entries)
 
 
 def test_a_log_has_a_random_sample_by_default(serve, tmp_path):

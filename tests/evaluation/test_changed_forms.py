@@ -6,6 +6,8 @@ import pytest
 
 from endpoints import last_text, scripted_endpoint
 from parcels import VEHICLES, Depot, parcel_rows, predictions_of, rival_predictions
+from trunktune.answers.decoding import Reply
+from trunktune.contenders.model import Model
 
 LABELS, JSON = {"type": "label"}, {"type": "json"}
 
@@ -42,3 +44,27 @@ def test_an_earlier_export_is_a_rival_like_any_other(depot):
         data = depot.data(prompt={"output": "Go by {a}"}, evaluation={"rivals": rivals})
         answers = rival_predictions("shipped", data, next(depot.folders))
     assert answers.manifest.scores["exact_match"] == 1 and not answers.manifest.is_served
+
+
+def test_a_version_from_before_redaction_reads_made_up_values(depot, monkeypatch):
+    model = depot.model()
+    test = [
+        {"q": f"parcel {number} to jane{number}@example.org", "a": "ask jane@example.org"}
+        for number in range(3)
+    ]
+    evaluation = {"metrics": ["exact_match", "loss"]}
+    data = depot.data(
+        test=[*test, *parcel_rows([300])], data={"redact": ["email"]}, evaluation=evaluation
+    )
+    asked = []
+
+    def copy_the_address(self, questions, *_):
+        asked.extend(question.text.split()[-1] for question in questions)
+        return [Reply(f"ask {question.text.split()[-1]}") for question in questions]
+
+    monkeypatch.setattr(Model, "reply", copy_the_address)
+    answers = predictions_of("incumbent", data, incumbent=model)
+    assert asked == [*["alex.morgan@example.com"] * 3, "heavy"]
+    assert answers.manifest.scores["exact_match"] == 0.75
+    assert [row.left_out for row in answers.rows()] == [*[["loss"]] * 3, []]
+    assert "made-up values" in answers.manifest.note

@@ -31,11 +31,13 @@ from trunktune.commands.init.max_length import (
     notes_at_length,
     prepare_to_measure,
 )
+from trunktune.commands.init.personal_data import choose_redaction
 from trunktune.config import SPLITS, AnswersConfig, Config, DataConfig, SourceConfig, TemplateConfig
 from trunktune.data.cells import BadRecord
 from trunktune.data.conversation import Conversation
 from trunktune.data.logs.bodies import is_envelope
 from trunktune.data.patterns import without_literal_text
+from trunktune.data.personal.redactor import Redactor
 from trunktune.data.prompts import Prompts, build_prompts
 from trunktune.data.questions import Question, answers_are_edits, final_questions
 from trunktune.data.record_loading import load_records
@@ -134,6 +136,7 @@ def draft_config(
     unsplit_prompts = build_prompts(records, layout.patterns)
     _refuse_useless_answers(records, unsplit_prompts)
     answer_type = _choose_answer_type(unsplit_prompts, layout)
+    redaction = choose_redaction(unsplit_prompts)
     log = None
     if layout.is_log:
         log = choose_log_settings(unsplit_prompts, answer_type.is_constrained)
@@ -147,6 +150,7 @@ def draft_config(
     data_settings = dict(source) | {
         "identity": "with_system" if records.manifest.input_is_in_system_text else "prompt",
         "max_bad_fraction": 0.5,
+        "redact": redaction.kinds,
     }
     if log:
         data_settings["drop"] = log.drop or None
@@ -226,7 +230,8 @@ def draft_config(
         )
     notes += gguf_notes(config.base_model, data.tokenizer, max_length)
     notes += log.notes if log else []
-    return Draft(text, notes, schema, log.instructions if log else None)
+    instructions = Redactor.of(redaction.kinds).text(log.instructions) if log else None
+    return Draft(text, notes + redaction.notes, schema, instructions)
 
 
 def base_model_notes(config: Config) -> list[str]:

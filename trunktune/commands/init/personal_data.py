@@ -35,8 +35,8 @@ def choose_redaction(prompts: Prompts) -> RedactionChoice:
     if kinds:
         counts = ", ".join(f"{describe_kinds([kind])} in {in_records[kind]:,}" for kind in kinds)
         notes.append(
-            f"Some records hold personal data: {counts}. data.redact replaces it with placeholders "
-            "before anything is stored or sent."
+            f"Personal data was found: {counts} of the records. data.redact replaces it with "
+            "placeholders before anything is stored or sent."
         )
     for kind, origin in first_answer.items():
         notes.append(
@@ -46,7 +46,7 @@ def choose_redaction(prompts: Prompts) -> RedactionChoice:
         )
     if notes:
         return RedactionChoice(kinds, [*notes, NOT_FOUND])
-    return RedactionChoice([], [f"The data has no {describe_kinds(KINDS, 'or')}. {NOT_FOUND}"])
+    return RedactionChoice([], [f"No {describe_kinds(KINDS, 'or')} were seen. {NOT_FOUND}"])
 
 
 def _kinds_written(answers: list[object], redactor: Redactor) -> list[PersonalKind]:

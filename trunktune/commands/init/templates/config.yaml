@@ -29,6 +29,9 @@ parameters:
 {%- if log and data.drop %}
     drop: [{{ data.drop | join(", ") }}]  # the same in every request, so the tuned model needs none of it; callers may still send it
 {%- endif %}
+{%- if data.redact %}
+    redact: [{{ data.redact | join(", ") }}]  # replaced before anything is stored or sent; names and postal addresses are not found
+{%- endif %}
 {%- if test_fraction %}
     test_fraction: {{ test_fraction }}  # a verdict needs 30 test conversations
 {%- endif %}
