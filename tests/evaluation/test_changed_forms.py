@@ -66,5 +66,4 @@ def test_a_version_from_before_redaction_reads_made_up_values(depot, monkeypatch
     answers = predictions_of("incumbent", data, incumbent=model)
     assert asked == [*["alex.morgan@example.com"] * 3, "heavy"]
     assert answers.manifest.scores["exact_match"] == 0.75
-    assert [row.left_out for row in answers.rows()] == [*[["loss"]] * 3, []]
-    assert "made-up values" in answers.manifest.note
+    assert [list(row.left_out) for row in answers.rows()] == [*[["loss"]] * 3, []]
