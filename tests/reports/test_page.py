@@ -237,3 +237,27 @@ def test_both_texts_stay_whole_under_their_marks():
     assert "".join(text for text, _ in answer) == " Go to a bank now"
     assert [text for text, is_marked in reference if is_marked] == ["the_", "."]
     assert [text for text, is_marked in answer if is_marked] == ["a", "now"]
+
+
+def test_the_weeks_show_a_new_label_as_wrong_and_leave_out_a_recurring_question(depot, opened):
+    def on(day, rows):
+        return [row | {"day": day} for row in rows]
+
+    training = on("2026-02-02", parcel_rows(range(180)))
+    first_week = on("2026-03-08", [*parcel_rows(range(200, 230)), *parcel_rows([0])])
+    by_drone = [row | {"a": "<b>drone</b>"} for row in parcel_rows(range(250, 260))]
+    second_week = on("2026-03-09", [*parcel_rows(range(230, 240)), *by_drone])
+    data = depot.data(
+        training,
+        first_week + second_week,
+        data={"time_column": "day", "validation_fraction": 0},
+        answers={"type": "label"},
+    )
+    report = evaluate(depot.good, data)
+    weeks = [(week.value, week.items, week.scores["tuned"].value) for week in report.manifest.weeks]
+    assert weeks == [("2026-03-02", 30, 1.0), ("2026-03-09", 20, 0.5)]
+    assert report.manifest.verdict.seen_items == 1
+    page = opened(report.page)
+    page.set_viewport_size({"width": 360, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert "<b>drone</b> 10 2026-03-09" in " ".join(page.inner_text("body").split())

@@ -30,6 +30,7 @@ from trunktune.data.prompts import Prompts
 from trunktune.errors import UserError
 from trunktune.evaluation.constant_search import ConstantSearch
 from trunktune.evaluation.evaluator import Evaluator
+from trunktune.evaluation.label_drift import label_drift
 from trunktune.evaluation.near_duplicates import near_duplicate_items
 from trunktune.evaluation.predictions import STARTING_MODEL_TITLE, Predictions, TrainingSummary
 from trunktune.flow.jobs import Job, Suite
@@ -204,6 +205,7 @@ def _run_candidate(job: Job, inputs: JobInputs) -> Predictions:
         near_duplicates=near_duplicate_items(
             evaluator.items, inputs.history or inputs.prompts, evaluator.turns
         ),
+        label_drift=label_drift(inputs.prompts, inputs.history or inputs.prompts),
         data_notes=[
             *data.notes,
             *data.form_notes,
