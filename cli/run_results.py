@@ -105,6 +105,8 @@ class FinishedRun:
             summary |= self.results.model_dump(include={"documents"})
             if self.results.tool_calls:
                 summary |= self.results.model_dump(include={"tool_calls"})
+            if self.results.logged:
+                summary |= self.results.model_dump(include={"logged"})
             if self.results.cascade:
                 summary["cascade"] = self.results.cascade.summary()
         return summary
@@ -211,6 +213,8 @@ def _show_other_findings(results: ReportManifest) -> None:
             f"{tally.candidate_length:.0f} words against {tally.contender_length:.0f}.",
             "dim",
         )
+    if logged := results.logged:
+        say(f"{logged.agreement_sentence()} {logged.bill_sentence()}".strip())
     if cascade := results.cascade:
         say(cascade.share_sentence(), "yellow" if cascade.replaces_little else "bold")
         if cascade.has_price:

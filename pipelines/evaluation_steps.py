@@ -27,7 +27,7 @@ from trunktune.config import (
 )
 from trunktune.contenders.contender import DEPLOYED
 from trunktune.contenders.response_cache import hash_json
-from trunktune.flow.derived import cascade_settings, evaluation_settings
+from trunktune.flow.derived import cascade_settings, evaluation_settings, rival_prices
 from trunktune.flow.jobs import (
     BASE_STEP,
     CANDIDATE_STEP,
@@ -171,6 +171,7 @@ class EvaluationSteps:
             judgements=judgements,
             validation=validation,
             fallback=cascade_settings(self.config),
+            prices=rival_prices(self.config),
         )
 
     def store_cascade(self, report: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from zenml import get_step_context, step
 
 from materializers.results import ReportMaterializer
-from trunktune.config import CascadeSettings, EvaluationSettings, PromotionConfig
+from trunktune.config import CascadeSettings, EvaluationSettings, Price, PromotionConfig
 from trunktune.evaluation.judge.judgements import Judgements
 from trunktune.evaluation.predictions import Predictions, unbundle
 from trunktune.reports.report import Report
@@ -60,12 +60,15 @@ def compare(
     judgements: Judgements | None,
     validation: list[Predictions],
     fallback: CascadeSettings | None,
+    prices: dict[str, Price],
 ) -> Annotated[Report, "report"]:
     from trunktune.flow.decide import decide_and_report
 
     predictions = unbundle([base, tuned, incumbent, *rivals, *suites, *validation])
     columns = slices["columns"] if slices else None
-    return decide_and_report(predictions, rule, seed, columns, judgements, versions_met, fallback)
+    return decide_and_report(
+        predictions, rule, seed, columns, judgements, versions_met, fallback, prices
+    )
 
 
 @step(enable_cache=False)

@@ -106,6 +106,7 @@ PICTURE = [{"type": "image_url", "image_url": {"url": "data:,"}}]
         ({"request": logs.chat_request("q"), "status": 502, "response": "Bad"}, "request failed"),
         (openai_entry("q", "card_arr", finish_reason="length"), "is truncated"),
         (openai_entry("q", "", finish_reason="content_filter"), "content filter"),
+        (with_response(openai_entry("q", ""), "ca") | {"finish_reason": "length"}, "is truncated"),
         (openai_entry("q", " "), "with no reply"),
         (with_response(openai_entry("q", ""), logs.completion(None, refusal="No")), "a refusal"),
         (with_response(openai_entry("q", ""), {"candidates": []}), "in no known form"),
@@ -183,7 +184,7 @@ def test_only_a_last_line_may_be_half_written(tmp_path, tail):
     (tmp_path / "a.jsonl").write_bytes(tail)
     (tmp_path / "b.jsonl").write_bytes(whole + tail)
     assert read(tmp_path) == [chat("q", "a")]
-    assert "b.jsonl, row 2: this last line is only half written" in notes(tmp_path)
+    assert "b.jsonl, row 2: this last line is not read" in notes(tmp_path)
     (tmp_path / "b.jsonl").write_bytes(b'{"request": \n' + whole)
     with pytest.raises(UserError, match="row 1: not valid JSON"):
         read(tmp_path)

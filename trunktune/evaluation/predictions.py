@@ -14,6 +14,7 @@ from trunktune.config import Split, SuiteRule
 from trunktune.contenders.contender import Contender
 from trunktune.data.io.writers import write_csv
 from trunktune.evaluation.label_drift import LabelDrift
+from trunktune.evaluation.logged_answers import LoggedAnswers
 from trunktune.models.calibration import Calibration
 from trunktune.models.stored import History
 from trunktune.runtime.local_files import scratch_folder, write_json_lines
@@ -129,6 +130,7 @@ class PredictionsManifest(Stored):
     near_duplicates: list[int] = []
     """The indexes of the items whose prompts its training data nearly has."""
     label_drift: LabelDrift | None = None
+    logged: LoggedAnswers | None = None
     # For a deployed version
     version: str | None = None
     # For the constant baseline: a description of what it answers, for each metric

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from trunktune.config import CascadeSettings, PromotionConfig
+from trunktune.config import CascadeSettings, Price, PromotionConfig
 from trunktune.contenders.contender import CANDIDATE, Contender, Role
 from trunktune.evaluation.cascade import CascadeResult, evaluate_cascade
 from trunktune.evaluation.judge.judgements import Judgements
@@ -21,6 +21,7 @@ def decide_and_report(
     judgements: Judgements | None = None,
     versions_met: int | None = None,
     fallback: CascadeSettings | None = None,
+    prices: Mapping[str, Price] | None = None,
 ) -> Report:
     """Decide on the predictions of all jobs, and write the report that holds the verdict."""
     tested = on_split(predictions, "test")
@@ -33,7 +34,17 @@ def decide_and_report(
     rule = rule or PromotionConfig()
     verdict = decide(results[CANDIDATE.name], opponents, rule, seed, suites, cascade)
     return write_report(
-        Findings(verdict, results, suites, slices or {}, judgements, versions_met, seed, cascade)
+        Findings(
+            verdict,
+            results,
+            suites,
+            slices or {},
+            judgements,
+            versions_met,
+            seed,
+            cascade,
+            prices or {},
+        )
     )
 
 

@@ -6,6 +6,7 @@ from trunktune.config import (
     Config,
     EvaluationSettings,
     PatternConfig,
+    Price,
     PromotionConfig,
     RewardSettings,
     SuiteConfig,
@@ -113,6 +114,15 @@ def evaluation_settings(config: Config) -> EvaluationSettings:
         device=config.base_model.device,
         seed=config.seed,
     )
+
+
+def rival_prices(config: Config) -> dict[str, Price]:
+    """Return each price by its rival's name and by its model's, as a log may have either."""
+    prices = {}
+    for name, rival in config.evaluation.rivals.items():
+        if rival.endpoint and rival.endpoint.price:
+            prices |= dict.fromkeys([name, rival.endpoint.model], rival.endpoint.price)
+    return prices
 
 
 def cascade_settings(config: Config) -> CascadeSettings | None:

@@ -10,7 +10,7 @@ from trunktune.data.prompts import Prompts
 from trunktune.errors import UserError
 from trunktune.evaluation.predictions import Predictions
 from trunktune.flow.decide import decide_and_report
-from trunktune.flow.derived import cascade_settings, evaluation_settings
+from trunktune.flow.derived import cascade_settings, evaluation_settings, rival_prices
 from trunktune.flow.jobs import BASE_STEP, Job, jobs_by_step, list_jobs
 from trunktune.flow.judging import judge_answers
 from trunktune.flow.prepare import Prepared
@@ -70,9 +70,15 @@ def evaluate_jobs(
         judgements = judge_answers(
             judge, predictions, inputs.prompts, system, inputs.settings, inputs.cache_folder
         )
-    fallback = cascade_settings(config)
     return decide_and_report(
-        predictions, config.promotion, config.seed, slices, judgements, versions_met, fallback
+        predictions,
+        config.promotion,
+        config.seed,
+        slices,
+        judgements,
+        versions_met,
+        cascade_settings(config),
+        rival_prices(config),
     )
 
 

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
 from statistics import fmean
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from trunktune.answers import ANSWER_TYPES
+from trunktune.config import Price
 from trunktune.contenders.contender import BASE, CANDIDATE, CONSTANT, INCUMBENT, PRODUCTION
 from trunktune.data.io.writers import write_csv
 from trunktune.evaluation.cascade import CascadeResult
@@ -47,6 +48,7 @@ class Findings:
     versions_met: int | None
     seed: int
     cascade: CascadeResult | None = None
+    prices: Mapping[str, Price] = field(default_factory=dict)
 
     @property
     def candidate(self) -> Results:
@@ -141,6 +143,7 @@ def _manifest(findings: Findings, answers: SideBySide, sections: dict[str, Any])
     if findings.cascade:
         items = findings.table_items if answers.rows else np.zeros(0, bool)
         cascade = report_cascade(findings.cascade, items)
+    logged = findings.candidate.manifest.logged
     return ReportManifest(
         verdict=findings.verdict,
         incumbent=versions.get(INCUMBENT.name),
@@ -155,6 +158,7 @@ def _manifest(findings: Findings, answers: SideBySide, sections: dict[str, Any])
         label_drift=findings.candidate.manifest.label_drift,
         tool_calls=count_calls(scored, findings.table_items) if answers.rows else {},
         cascade=cascade,
+        logged=logged.priced(findings.prices) if logged else None,
         overview=_overview(findings, answers),
         **sections,
     )

@@ -10,6 +10,7 @@ from trunktune.answers.label_report import LabelReport
 from trunktune.artifacts import Artifact, Stored
 from trunktune.contenders.contender import BASE, INCUMBENT
 from trunktune.evaluation.label_drift import LabelDrift
+from trunktune.evaluation.logged_answers import LoggedAnswers
 from trunktune.evaluation.predictions import Cost, Tally
 from trunktune.evaluation.slices import Slice
 from trunktune.evaluation.verdict import Verdict
@@ -40,6 +41,7 @@ class ReportManifest(Stored):
     documents: JsonReport | None = None
     tool_calls: dict[str, CallCounts] = {}
     cascade: CascadeReport | None = None
+    logged: LoggedAnswers | None = None
     overview: Overview | None = None
     outcome: Outcome | None = None
 

@@ -5,7 +5,7 @@ from typing import Any
 from trunktune.data.cells import as_text
 from trunktune.data.logs.entry import REFUSED, TRUNCATED, Json, LoggedReply, as_count, as_object
 
-_PROBLEM_BY_STOP_REASON = {
+PROBLEM_BY_STOP_REASON = {
     **dict.fromkeys(["max_tokens", "model_context_window_exceeded", "pause_turn"], TRUNCATED),
     "refusal": REFUSED,
 }
@@ -21,7 +21,7 @@ def read_message(body: Json) -> LoggedReply:
     usage = as_object(body.get("usage"))
     return LoggedReply(
         messages=[{"role": "assistant", "content": body["content"]}] if body["content"] else [],
-        problem=_PROBLEM_BY_STOP_REASON.get(as_text(body["stop_reason"])),
+        problem=PROBLEM_BY_STOP_REASON.get(as_text(body["stop_reason"])),
         model=as_text(body.get("model")),
         prompt_tokens=sum(as_count(usage.get(key)) or 0 for key in _PROMPT_COUNTS) or None,
         answer_tokens=as_count(usage.get("output_tokens")),

@@ -75,13 +75,16 @@ class Batches:
         if earlier.body != request.body:
             raise _ambiguous_id(custom_id, earlier.place, place)
 
-    def entries(self) -> Iterator[tuple[Place, Entry | LeftOut]]:
+    def entries(self) -> Iterator[tuple[Place, Entry | LeftOut | None]]:
+        """Yield each request's entry, and None for a result that has become part of one."""
         for custom_id, place, reply in self._results:
             request = self._request_for(custom_id, place)
             if request is None:
                 yield place, LeftOut("whose request is in no batch input file of the source")
-            elif request.reply.problem:
+                continue
+            if request.reply.problem:
                 request.reply = reply
+            yield place, None
         for by_folder in self._requests.values():
             for request in by_folder.values():
                 if request.body is None:

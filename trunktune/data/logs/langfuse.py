@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from trunktune.data.cells import LeftOut, as_list, as_text
+from trunktune.data.cells import LeftOut, as_list, as_text, normalise_column
 from trunktune.data.conversation import Row
 from trunktune.data.logs import openai
 from trunktune.data.logs.bodies import find_reply, has_messages
@@ -41,7 +41,7 @@ def is_entry(row: Row) -> bool:
 
 def read_entry(row: Row) -> Entry:
     fields = _fields(row)
-    is_generation = fields.get("type") == "GENERATION"
+    is_generation = as_text(fields.get("type")).strip().upper() == "GENERATION"
     request = _request_in(fields.get("input"), is_generation)
     model = as_text(first_filled(fields, "model", "providedmodelname"))
     if request is None or not (is_generation or is_trace(row)) or "embed" in model:
@@ -58,7 +58,7 @@ def read_entry(row: Row) -> Entry:
 
 def _fields(row: Row) -> Json:
     """The UI and the API write `startTime`, and blob storage `start_time`."""
-    return {column.replace("_", "").lower(): cell for column, cell in row.items()}
+    return {normalise_column(column).replace("_", ""): cell for column, cell in row.items()}
 
 
 def _request_in(cell: Any, is_generation: bool) -> Json | None:
@@ -86,7 +86,7 @@ def _reply_in(fields: Json) -> LoggedReply:
     # Langfuse keeps no finish reason, so only the count shows that a reply met its limit.
     limit = as_count(first_filled(as_object(fields.get("modelparameters")), *_TOKEN_LIMITS))
     is_at_limit = limit is not None and limit > 1 and (reply.answer_tokens or 0) >= limit
-    if fields.get("level") == "ERROR":
+    if as_text(fields.get("level")).strip().upper() == "ERROR":
         reply.problem = FAILED
     elif any(map(openai.has_refusal, messages)):
         reply.problem = REFUSED

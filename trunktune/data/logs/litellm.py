@@ -28,7 +28,7 @@ def is_entry(row: Row) -> bool:
 
 
 def read_entry(row: Row) -> Entry:
-    call_type = as_text(row["call_type"])  # A failed call may have none.
+    call_type = as_text(row["call_type"]).lower()  # A failed call may have none.
     if call_type and not any(kind in call_type for kind in _CHAT_CALLS):
         raise LeftOut(NO_CHAT)
     # A spend log has the whole request. A payload has the messages apart from the other fields.

@@ -17,7 +17,7 @@ from trunktune.data.logs.entry import (
     decoded,
 )
 
-_PROBLEM_BY_FINISH_REASON = {"length": TRUNCATED, "content_filter": FILTERED, "error": FAILED}
+PROBLEM_BY_FINISH_REASON = {"length": TRUNCATED, "content_filter": FILTERED, "error": FAILED}
 
 
 def is_completion(body: Json) -> bool:
@@ -37,7 +37,7 @@ def read_completion(body: Json) -> LoggedReply:
     """Of several choices, the first is read."""
     choice = as_object(next(iter(as_list(body.get("choices"))), None))
     message = as_object(choice.get("message"))
-    problem = _PROBLEM_BY_FINISH_REASON.get(as_text(choice.get("finish_reason")))
+    problem = PROBLEM_BY_FINISH_REASON.get(as_text(choice.get("finish_reason")))
     usage = as_object(body.get("usage"))
     return LoggedReply(
         messages=[message | {"role": "assistant"}] if message else [],

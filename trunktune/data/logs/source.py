@@ -146,7 +146,10 @@ class _Collector:
 
     def finish(self) -> Iterator[tuple[Place, Row | BadRecord]]:
         for place, entry in self._batches.entries():
-            self._add_entry(place, entry)
+            if entry is None:
+                yield place, {}  # A blank row is skipped, but counts among its file's rows.
+            else:
+                self._add_entry(place, entry)
         for place, row in self._traces:
             # A trace repeats the input and the output of its generation.
             repeated = LeftOut("of Langfuse's traces, as its observations are read instead")
@@ -167,7 +170,7 @@ class _Collector:
 
     def notes(self) -> Iterator[str]:
         for place in self._half_written:
-            yield f"{place}: this last line is only half written, so it is not read."
+            yield f"{place}: this last line is not read, as it is broken or only half written."
         counts = Counter(logged.dropped_system for _, logged in self._logged)
         versions = {text_hash(system) for system in counts if system}
         if len(versions) > 1:

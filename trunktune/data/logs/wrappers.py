@@ -3,8 +3,11 @@
 No two teams name the fields alike, so the bodies are found by what they hold.
 """
 
+from dataclasses import replace
+
 from trunktune.data.cells import LeftOut, as_text, normalise_column
 from trunktune.data.conversation import Row
+from trunktune.data.logs import anthropic, openai
 from trunktune.data.logs.bodies import (
     find_failure,
     find_reply,
@@ -72,8 +75,14 @@ def _reply_in(row: Row) -> LoggedReply:
     response = first_filled(row, "response", "completion", "output", "answer")
     if response is None:
         return LoggedReply(problem=UNANSWERED)
+    # Only the reply's message or its text was logged, perhaps with the other fields beside it.
     if has_messages([decoded(response)]):
-        return LoggedReply([decoded(response)])
-    if isinstance(response, str) and not is_envelope(response):
-        return LoggedReply([{"role": "assistant", "content": response}])
-    return LoggedReply(problem="whose response is in no known form")
+        message = as_object(response)
+    elif isinstance(response, str) and not is_envelope(response):
+        message = {"content": response}
+    else:
+        return LoggedReply(problem="whose response is in no known form")
+    choice = {"message": message, "finish_reason": row.get("finish_reason")}
+    reply = openai.read_completion(row | {"choices": [choice]})
+    stop_reason = as_text(row.get("stop_reason"))
+    return replace(reply, problem=anthropic.PROBLEM_BY_STOP_REASON.get(stop_reason, reply.problem))
