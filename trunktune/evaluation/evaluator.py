@@ -26,6 +26,7 @@ from trunktune.evaluation.items import (
     turns_to_score,
 )
 from trunktune.evaluation.labelling import Labelling
+from trunktune.evaluation.logged_answers import logged_answers
 from trunktune.evaluation.predictions import Cost, Prediction, Predictions, PredictionsManifest
 from trunktune.metrics import metric_named
 from trunktune.metrics.likelihood import Loss
@@ -206,6 +207,7 @@ class Evaluator:
             all_items=self._split_size,
             is_held_out=self._data.test_is_held_out,
             conflicts=sum(map(self._labelling.has_conflict, answered.items)),
+            logged=logged_answers(answered.items),
             mismatch=mismatch if self._knows_all_labels else None,
             spells_labels_otherwise=self._labelling.are_labels and 2 * answered.respelt > len(rows),
             title=completer.title,

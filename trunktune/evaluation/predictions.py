@@ -120,6 +120,7 @@ class PredictionsManifest(Stored):
     """Whether the test records were split off from the training file."""
     conflicts: int = 0
     """How many items have records with different labels."""
+    logged: LoggedAnswers | None = None
 
     # For the candidate
     history: History | None = None
@@ -130,7 +131,6 @@ class PredictionsManifest(Stored):
     near_duplicates: list[int] = []
     """The indexes of the items whose prompts its training data nearly has."""
     label_drift: LabelDrift | None = None
-    logged: LoggedAnswers | None = None
     # For a deployed version
     version: str | None = None
     # For the constant baseline: a description of what it answers, for each metric
