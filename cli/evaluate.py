@@ -52,6 +52,7 @@ def evaluate(
     from pipelines.evaluation import evaluation_pipeline
     from trunktune.flow.jobs import list_jobs
     from trunktune.reports.overview import Outcome
+    from zenml_glue.redacted_uploads import is_upload_of
     from zenml_glue.registry import adapter_of, cascade_of
     from zenml_glue.stack import upload_if_remote
     from zenml_glue.stored_candidate import StoredCandidate
@@ -67,10 +68,11 @@ def evaluate(
     config = file.parameters
     if config.rewards or any(job.rival and job.rival.loads_base_model for job in list_jobs(config)):
         config, _ = resolve_config(file)
-    config = upload_if_remote(file, config)
     # All of `--data` is test data, unless the version's own splits were made from that source.
     trained_on = config_of(version)["data"]["source"]
-    is_all_test_data = file.data_is_replaced and config.data.source != trained_on
+    may_be_new = file.data_is_replaced and not is_upload_of(trained_on, config.data)
+    config = upload_if_remote(file, config, test_only=may_be_new)
+    is_all_test_data = may_be_new and config.data.source != trained_on
 
     say(f"Evaluating version {version.name} of {file.model_name}.", "bold")
     pipeline = configure_pipeline(evaluation_pipeline, file, no_cache, trains=False, model=None)

@@ -7,10 +7,12 @@ import pytest
 from bases import save_base, tuned_on
 from family_exports import cell, run_card_example, tuned
 from materializers.models import TunedModelMaterializer
+from parcels import Depot, parcel_rows
 from trainings import LINEAGE
 from trunktune import Model
 from trunktune.data.provenance import FileRead
 from trunktune.export.folder import export
+from trunktune.models.exported import Export
 from trunktune.models.stored import TunedModel
 
 
@@ -76,3 +78,17 @@ def test_the_example_prints_the_evaluated_answer(tmp_path, capsys, family, adapt
     run_card_example(folder, model.rows[0])
     assert capsys.readouterr().out.strip() == model.rows[0].prediction == "van"
     assert Model(folder).answer([cell(model.rows[0])]) == ["van"]
+
+
+def test_an_export_redacts_as_its_training_did_and_says_that_other_servers_cannot(
+    base_model, tmp_path
+):
+    rows = [row | {"q": f"{row['q']} for jane@example.com"} for row in parcel_rows(range(40))]
+    depot = Depot(base_model, tmp_path)
+    data = depot.data(rows[:30], rows[30:], data={"redact": ["email"]}, training={"max_steps": 1})
+    export(depot.train(data), data.prompts, LINEAGE, tmp_path / "out")
+    assert Export(tmp_path / "out").manifest.check == "passed"
+    (question,) = Model(tmp_path / "out").questions_of(["for john@example.org"])
+    assert question.text == "for [EMAIL]"
+    card = (tmp_path / "out" / "README.md").read_text()
+    assert "`[EMAIL]` in the place of e-mail addresses" in card and "Ollama cannot redact" in card

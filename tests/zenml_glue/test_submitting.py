@@ -151,6 +151,52 @@ def test_only_the_files_that_are_read_are_uploaded(remote, configure):
     assert uploaded == ["2024/rows.csv"]
 
 
+def test_redacted_records_are_uploaded_in_the_place_of_the_files(remote, configure, tmp_path):
+    rows = colour_rows()
+    for number, row in enumerate(rows):
+        row["question"] = f"I am person{number}@example.com and {row['question']}"
+    fixes = write_rows(tmp_path / "fixes.csv", [rows[0] | {"answer": "person@example.com"}])
+    cases = write_rows(tmp_path / "cases.csv", rows[:3])
+    configure(
+        "cluster",
+        write_rows(tmp_path / "rows.csv", rows),
+        data={"redact": ["email"], "corrections": str(fixes), "mix": [{"source": str(cases)}]},
+        evaluation={"suites": {"cases": {"source": str(cases), "floor": 1}}},
+    )
+    found = remote.python("""
+        from pathlib import Path
+        from steps.preparation import load_data, load_suite
+        from trunktune.config import SourceConfig
+        from trunktune.flow.config_file import read_config
+        from trunktune.flow.derived import table_columns
+        from zenml_glue.redacted_uploads import is_upload_of
+        from zenml_glue.stack import upload_if_remote
+
+        file = read_config(Path("config.yaml"))
+        config = file.parameters
+        uploaded = upload_if_remote(file, config)
+        columns = table_columns(config)
+        records = [
+            load_data.entrypoint(each.data, columns, "", False, True)[0]
+            for each in (config, uploaded)
+        ]
+        suite = uploaded.evaluation.suites["cases"].only(SourceConfig)
+        cases = load_suite.entrypoint("cases", suite, "exact_match", columns, None, "")
+        result = {
+            "test_splits": [list(each.lines("test")) for each in records],
+            "case": next(cases.conversations("test")).messages[0].content,
+            "is_repeatable": upload_if_remote(file, config) == uploaded,
+            "is_recognised": is_upload_of(uploaded.data.source, config.data),
+        }
+    """)
+    local, on_cluster = found["test_splits"]
+    assert local and local == on_cluster and found["case"] == "I am [EMAIL] and item 0 is red"
+    assert found["is_repeatable"] and found["is_recognised"]
+    stored = [path.read_bytes() for path in remote.project.folder.rglob("*") if path.is_file()]
+    assert any(b"I am [EMAIL]" in content for content in stored)
+    assert not any(b"@example.com" in content for content in stored)
+
+
 @pytest.mark.parametrize("key", ["data", "suite"])
 def test_records_that_would_stay_behind_are_refused_at_submission(remote, configure, tmp_path, key):
     write_rows(tmp_path / "train.csv", colour_rows())

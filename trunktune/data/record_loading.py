@@ -76,7 +76,7 @@ def _load_records(
         records={split: loader.records[split] for split in SPLITS},
         traits=Traits(multi_turn=loader.is_multi_turn, tools=loader.has_tools),
         needs_answers=needs_answers,
-        notes=redactor.value([*loader.notes, *loader.summary_notes()]),
+        notes=list(map(redactor.error_text, [*loader.notes, *loader.summary_notes()])),
         redact=list(redactor.kinds),
         identity=data.identity,
         max_bad_fraction=data.max_bad_fraction,

@@ -10,6 +10,7 @@ from trunktune.contenders.contender import CANDIDATE
 from trunktune.contenders.model import Model
 from trunktune.contenders.remote import served_settings
 from trunktune.data.patterns import columns_of, fill_pattern, only_column
+from trunktune.data.personal.kinds import KINDS
 from trunktune.data.provenance import FileRead, each_file, public_name, summarize_files
 from trunktune.export import vllm
 from trunktune.export.gguf.names import served_name
@@ -102,6 +103,7 @@ def write_card(
         check=check,
         answer_type=model.answer_type,
         rules=rules,
+        redacted=[KINDS[kind] for kind in model.redactor.kinds],
         breaks_markers=manifest.escapes,
         served_name=name,
         column=only_column(pattern),

@@ -29,7 +29,8 @@ _REGIONS = (
 )
 
 _RUN = re.compile(rf"(?:\(?\+[{SPACES}]?)?\(?\d++(?:[{SPACES}{DASHES}./()]{{1,3}}+\d++)*+")
-_PART = re.compile(rf"(?:\(?\+[{SPACES}]?)?\(?\d(?:[^{SPACES}]*\d)?")
+# A slash ends a part only after so much that it must stand between two whole numbers.
+_PART = re.compile(rf"(?:\(?\+[{SPACES}]?)?\(?\d(?:(?:[^{SPACES}/]|(?<![^{SPACES}/]{{8}})/)*\d)?")
 # A date, a range of years, a decimal or an IP address.
 _OTHER_NUMBER = re.compile(
     r"(?:19|20)\d\d([-/.])[01]?\d\1[0-3]?\d|[0-3]?\d([-/.])[0-3]?\d\2(?:19|20)?\d\d"

@@ -27,9 +27,9 @@ _NUMBER_CELL = re.compile(r"[\W\d]+")
 _WHOLE_NUMBER_AS_FLOAT = re.compile(r"(\d{7,})\.0+")
 _WORD_IN_NAME = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+")
 _KEYS_THAT_SAY_NOTHING = ("number", "value")
-# A string or a number, in JSON or in Python's notation. Group 2 is the colon after a key.
+# A string, a number or a comment, in JSON or Python's notation. Group 2 is the colon after a key.
 _LITERAL = re.compile(
-    r"""("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[-\d][\w.+-]*+)(\s*+:)?""", re.DOTALL
+    r"""("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[-+\d][\w.+-]*+|#[^\n]*+)(\s*+:)?""", re.DOTALL
 )
 _BEFORE_JSON_VALUE = re.compile(r'":\s?\Z')
 _AFTER_JSON_VALUE = re.compile(r"\s{0,80}[,}]")
@@ -153,7 +153,8 @@ class Redactor:
             return json.dumps(redacted, ensure_ascii=literal.isascii())
         if literal[0] in "'\"":
             return literal[0] + self.text(literal[1:-1], column) + literal[0]
-        return literal
+        redacted = self._prose(literal, "")
+        return redacted if literal[0] == "#" or redacted == literal else f'"{redacted}"'
 
 
 def _check_packages() -> None:
