@@ -16,7 +16,7 @@ from cli.options import (
     table_output_option,
     with_config,
 )
-from cli.store import open_store, stored_version
+from cli.store import open_store, stored_model
 from cli.terminal import reserved_stdout, say, warn
 from trunktune.errors import UserError, suggestion
 
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from trunktune.commands.generate.file_answers import FileAnswers
     from trunktune.commands.generate.model_answerer import ModelAnswerer
     from trunktune.commands.generate.teacher import Teacher
-    from trunktune.contenders.model import Model
     from trunktune.flow.config_file import ConfigFile
 
 
@@ -109,7 +108,7 @@ def _print_answers(answers: "FileAnswers", stdout: BinaryIO) -> bool:
 def _chat(file: "ConfigFile", version_name: str | None) -> None:
     """Answer typed messages. A model of a table asks for its columns, and keeps no history."""
     with reserved_stdout():
-        model = _load_model(file, version_name)
+        model = stored_model(file, version_name)
         say("Type a message. An empty line starts a new chat, and Ctrl-D exits.", "dim")
     fields = model.columns or ["you"]
     messages: list[dict[str, str]] = []
@@ -132,25 +131,8 @@ def _chat(file: "ConfigFile", version_name: str | None) -> None:
             say(f"confidence {answer['confidence']:.2f}" + (listing and f" ({listing})"), "dim")
 
 
-def _load_model(file: "ConfigFile", version_name: str | None) -> "Model":
-    version = stored_version(file, version_name)
-    from trunktune.contenders.model import Model
-    from zenml_glue.registry import adapter_of
-
-    say(f"Version {version.name} of {file.model_name}.", "dim")
-    config = file.parameters
-    model = Model(
-        adapter_of(version).load().path,
-        precision=config.base_model.precision,
-        device=config.base_model.device,
-    )
-    # A lower limit only saves time in evaluation, and must not truncate answers here.
-    model.token_limit = max(model.token_limit, config.evaluation.max_new_tokens or 0)
-    return model
-
-
 def _load_answerer(file: "ConfigFile", version_name: str | None) -> "ModelAnswerer":
-    model = _load_model(file, version_name)
+    model = stored_model(file, version_name)
     from trunktune.commands.generate.model_answerer import ModelAnswerer
 
     return ModelAnswerer(model, file.parameters.evaluation.max_new_tokens)

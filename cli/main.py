@@ -19,6 +19,7 @@ from cli.prune import prune
 from cli.report import report
 from cli.schedule import schedule
 from cli.score import score
+from cli.select import select
 from cli.serve import serve
 from cli.sweep import sweep
 from cli.train import train
@@ -43,6 +44,7 @@ from trunktune.runtime.process import quiet_libraries
         report,
         schedule,
         score,
+        select,
         serve,
         sweep,
         versions,

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cli.options import ROOT
-from cli.terminal import TerminalHandler
+from cli.terminal import TerminalHandler, say
 
 if TYPE_CHECKING:
+    from trunktune.contenders.model import Model
     from trunktune.flow.config_file import ConfigFile
 
 STAGES = ("staging", "production")
@@ -56,3 +57,21 @@ def stored_version(file: "ConfigFile", version_name: str | None) -> Any:
     from zenml_glue.registry import find_version
 
     return find_version(file.model_name, version_name, file.parameters.stage)
+
+
+def stored_model(file: "ConfigFile", version_name: str | None) -> "Model":
+    """Return that version as a model that answers, and say which version it is."""
+    version = stored_version(file, version_name)
+    from trunktune.contenders.model import Model
+    from zenml_glue.registry import adapter_of
+
+    say(f"Version {version.name} of {file.model_name}.", "dim")
+    config = file.parameters
+    model = Model(
+        adapter_of(version).load().path,
+        precision=config.base_model.precision,
+        device=config.base_model.device,
+    )
+    # A lower limit only saves time in evaluation, and must not truncate answers here.
+    model.token_limit = max(model.token_limit, config.evaluation.max_new_tokens or 0)
+    return model

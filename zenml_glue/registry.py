@@ -25,6 +25,10 @@ PRUNED = "pruned"
 """The key in an artifact's metadata under which `prune` records the day that it freed the files."""
 
 
+class NoTrainedVersionError(UserError):
+    """The model has no version with weights, or does not exist yet."""
+
+
 class NoDefaultVersionError(UserError):
     """Every version was refused or rolled back. `newest` names the one that the user may want."""
 
@@ -261,7 +265,9 @@ def _newest_trained(name: str, versions: list[ModelVersionResponse]) -> ModelVer
             return version
     if any(version.get_artifact("adapter") for version in versions):
         raise PrunedVersionError(f"Every version of {name} was pruned. Run its config again.")
-    raise UserError(f"The model {name} has no trained version yet. Run its config first.")
+    raise NoTrainedVersionError(
+        f"The model {name} has no trained version yet. Run its config first."
+    )
 
 
 def weights_of(version: ModelVersionResponse) -> Any:

@@ -42,9 +42,9 @@ class Labelling:
         self.meanwhile()
         return self.replies.get(int(number), VEHICLES[word])
 
-    def teacher(self, data=None, **changes):
+    def teacher(self, data=None, shots=None, **changes):
         changes.setdefault("prompt", {"input": "{q}", "output": "{a}"})
-        rivals = {"big": {"endpoint": self.server.config | {"retries": 0}}}
+        rivals = {"big": {"endpoint": self.server.config | {"retries": 0}, "shots": shots}}
         source = data or self.output
         config = config_for(self.base_model, source, evaluation={"rivals": rivals}, **changes)
         return Teacher("big", config, str(self.folder / "responses"))
@@ -232,3 +232,23 @@ def test_a_remark_above_the_header_is_not_lost(labelling):
     labelling.run()
     assert labelling.table()["a"].tolist() == LABELS
     assert "Checked" in labelling.output.with_name("train.csv.bak").read_text()
+
+
+def test_shots_are_all_of_the_few_labels_but_those_of_the_test_split(labelling):
+    folder = labelling.output.parent
+    write_rows(folder / "test.csv", parcel_rows(range(20, 24)))
+
+    def examples():
+        teacher = labelling.teacher(data=folder, answers=LABEL_ANSWERS, shots=8)
+        questions = list(
+            FileAnswers(SourceConfig(source=str(labelling.source)), teacher).questions()
+        )
+        teacher.answer(questions[:1])
+        return {message["content"] for message in labelling.server.requests[-1]["messages"]}
+
+    with pytest.raises(UserError, match="outside the test split"):
+        examples()
+    write_rows(folder / "validation.csv", parcel_rows(range(10, 13)))
+    shown = examples()
+    assert shown >= {row["q"] for row in parcel_rows(range(10, 13))}
+    assert shown.isdisjoint(row["q"] for row in parcel_rows(range(20, 24)))

@@ -187,3 +187,11 @@ def _saved_dataset_files(folder: Path) -> list[Path]:
             f"data.source: {folder} is not a whole saved data set ({error!r}). Save it again."
         ) from None
     return [folder / name for name in names]
+
+
+def has_data(data: DataConfig) -> bool:
+    """Return whether the source has a file yet. A command may be about to write its first one."""
+    path = Path(data.source)
+    if not data.is_local or path.is_file():
+        return True
+    return any(data_suffix(file.name) or file.suffix == ".arrow" for file in path.rglob("*"))

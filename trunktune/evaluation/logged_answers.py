@@ -8,6 +8,7 @@ from typing import Self
 
 from trunktune.artifacts import Stored
 from trunktune.config import Price
+from trunktune.data.formats.api_log import is_logged
 from trunktune.data.logs.entry import as_count
 from trunktune.data.questions import Item, Question
 from trunktune.errors import abbreviated_list
@@ -73,7 +74,7 @@ def logged_answers(items: Sequence[Item]) -> LoggedAnswers | None:
     corrected = 0
     requests: list[Question] = []
     for item in items:
-        logged = [question for question in item.questions if "logged_model" in question.record]
+        logged = [question for question in item.questions if is_logged(question.record)]
         requests += logged
         if any(question.answer.corrected_by for question in item.questions):
             corrected += 1

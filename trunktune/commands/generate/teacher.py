@@ -186,10 +186,28 @@ class Teacher(Answerer):
         return next(filter(None, (self.fields.column(name, record) for name in names)), None)
 
 
+class _TeachersExamples(TrainingExamples):
+    """A teacher is not validated, so the few labels that there are may all be shown to it.
+
+    Only the test split stays out, as its answers would reach the student through the new labels.
+    """
+
+    @cached_property
+    def training(self) -> list[Question]:
+        questions = [*self.load_split("train"), *self.load_split("validation")]
+        if not questions:
+            raise UserError(
+                "The teacher's `shots` need labelled records outside the test split, since a "
+                "student that learns from test answers gets too good a score. Move some records to "
+                "a file named validation.csv or to data.corrections, or remove `shots`."
+            )
+        return questions
+
+
 def _training_examples(config: Config) -> TrainingExamples:
     check_source(config.data)
     _, prompts = read_prompts(config)
-    return TrainingExamples(prompts, prompts)
+    return _TeachersExamples(prompts, prompts)
 
 
 def _is_filled(cell: Any) -> bool:

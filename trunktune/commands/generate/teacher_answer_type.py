@@ -1,16 +1,15 @@
 """Find the labels or the schema that a teacher must keep to, in the config or in its data."""
 
 from itertools import chain
-from pathlib import Path
 
 from trunktune.answers import ANSWER_TYPES, answer_type_for
 from trunktune.answers.answer_type import AnswerType, task_questions
 from trunktune.answers.normalizing import normalize_answers
 from trunktune.answers.text import FREE_TEXT
-from trunktune.config import SPLITS, Config, DataConfig, PatternConfig
-from trunktune.data.addresses import data_suffix
+from trunktune.config import SPLITS, Config, PatternConfig
 from trunktune.data.prompts import Prompts, build_prompts
 from trunktune.data.record_loading import load_records
+from trunktune.data.source_files import has_data
 from trunktune.errors import UserError
 from trunktune.flow.derived import table_columns
 from trunktune.runtime.local_files import scratch_folder, write_json_lines
@@ -24,7 +23,7 @@ def teacher_answer_type(config: Config) -> AnswerType:
         return given
     key = "answers.schema" if config.answers.type == "json" else "answers.labels"
     try:
-        if _exists(config.data):
+        if has_data(config.data):
             prompts = _as_one_split(config)
             if any(task_questions(prompts, "train")):
                 normalized = normalize_answers(prompts, config.answers, max_bad_fraction=1)
@@ -38,14 +37,6 @@ def teacher_answer_type(config: Config) -> AnswerType:
         f"answers.type is {config.answers.type}, but data.source has no answers yet to check the "
         f"teacher's against. Set {key}."
     )
-
-
-def _exists(data: DataConfig) -> bool:
-    """The teacher may be about to write the first file of the data."""
-    path = Path(data.source)
-    if not data.is_local or path.is_file():
-        return True
-    return any(data_suffix(file.name) or file.suffix == ".arrow" for file in path.rglob("*"))
 
 
 def _as_one_split(config: Config) -> Prompts:

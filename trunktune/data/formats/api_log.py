@@ -22,6 +22,11 @@ from trunktune.data.tool_calls import read_tool_call, read_tools
 _BOOKKEEPING = ("logged_model", "logged_prompt_tokens", "logged_answer_tokens", "user", "record")
 
 
+def is_logged(row: Row) -> bool:
+    """Return whether the row is a log's entry, whose answer is therefore a model's."""
+    return "logged_model" in row
+
+
 class ApiLog(Format):
     """`audit`, `select` and `generate` write these rows too, and their files can be read back."""
 

@@ -1,0 +1,1 @@
+"""`select`: choose the unlabelled records that are most worth labelling."""
