@@ -30,8 +30,8 @@ def upload_redacted_data(config: Config, test_only: bool) -> Config:
         share_credentials(data.addresses)
         needs_answers = objective_of(config).needs_answers
         records = load_records(data, table_columns(config), test_only, needs_answers)
-        changes = {"source": _upload(records, data), "mix": [], "corrections": None}
-        data = data.model_copy(update=changes)
+        address = _upload(records, data)
+        data = data.model_copy(update={"source": address, "mix": [], "corrections": None})
 
     suites = config.evaluation.suites
     local = {name: suite for name, suite in suites.items() if suite.is_local}

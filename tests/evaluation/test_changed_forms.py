@@ -67,3 +67,4 @@ def test_a_version_from_before_redaction_reads_made_up_values(depot, monkeypatch
     assert asked == [*["alex.morgan@example.com"] * 3, "heavy"]
     assert answers.manifest.scores["exact_match"] == 0.75
     assert [list(row.left_out) for row in answers.rows()] == [*[["loss"]] * 3, []]
+    assert "made-up values" in answers.manifest.note

@@ -25,6 +25,7 @@ from trunktune.contenders.reformatting import ReformattedRival, ReformattedVersi
 from trunktune.contenders.rivals import RivalContext
 from trunktune.contenders.training_examples import TrainingExamples
 from trunktune.data.answer_form import AnswerForm
+from trunktune.data.personal.redactor import describe_kinds
 from trunktune.data.prompt_conversion import PromptFormatConverter
 from trunktune.data.prompts import Prompts
 from trunktune.errors import UserError
@@ -280,6 +281,11 @@ def _run_deployed(job: Job, inputs: JobInputs) -> Predictions:
     notes = [model.base_warning]
     if completer.conversion.is_unchecked:
         notes.append("It was stored without its prompt format, so that could not be checked.")
+    if kinds := completer.newly_redacted.kinds:
+        notes.append(
+            f"It was trained before {describe_kinds(kinds)} were redacted, so it was asked with "
+            "made-up values in their place."
+        )
     try:
         predictions = inputs.evaluator.evaluate(completer, may_know_other_labels=True)
     except Unscorable as error:
