@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from api_logs import at, openai_entry, served_entry, write_log
 from cli.audit import audit
 from reading import TABLE, lines, load, read, saved
+from trunktune.answers import answer_type_for
 from trunktune.answers.normalizing import normalize_answers
 from trunktune.config import SPLITS, AnswersConfig, DataConfig, PatternConfig
 from trunktune.data.prompts import build_prompts
@@ -56,7 +57,7 @@ def test_every_repeat_is_overruled_in_its_split_and_new_prompts_only_train(tmp_p
     assert answers_by_split(prompts) == expected
     notes = "\n".join(records.manifest.notes)
     assert "60 answers overruled, 0 confirmed, and 20 new prompts" in notes
-    assert "skipped 1 rows" in notes
+    assert "skipped 1 row that" in notes
     # A rival's `column` reads the row, which still has the answer that was given.
     assert {each.rows[0]["label"] for each in prompts.conversations("test")} == {"old"}
 
@@ -152,6 +153,36 @@ def test_mixed_in_data_does_not_keep_an_answer_that_was_corrected(tmp_path):
     fixes = str(saved(tmp_path, "fixes.csv", "prompt,answer\nq,new\n"))
     found = read(lines(tmp_path, chat("q", "old")), mix=mix, corrections=fixes)
     assert [each[-1][1] for each in found] == ["new", "new"]
+
+
+@pytest.mark.parametrize(
+    ("answer_type", "old", "typed", "trained"),
+    [
+        ("multilabel", "fax, kept", "[]", []),
+        ("json", '{"a": 1, "b": 2}', '{"b":4,"a":3}', {"a": 3, "b": 4}),
+    ],
+)
+def test_a_typed_answer_is_read_as_the_answer_type(tmp_path, answer_type, old, typed, trained):
+    source = lines(tmp_path, *({"question": f"q{n}", "answer": old} for n in range(4)))
+    fixes = lines(tmp_path, {"prompt": "q3", "answer": typed}, name="fixes.jsonl")
+    _, prompts = load(source, TABLE, corrections=str(fixes))
+    prompts = normalize_answers(prompts, AnswersConfig(type=answer_type))
+    text = answers_by_split(prompts)["train"][-1][1]
+    value = answer_type_for(prompts.manifest.form).output_value(text)
+    assert (json.loads(text) if answer_type == "json" else value) == trained
+
+
+def test_a_new_prompt_of_a_held_out_group_is_left_out(tmp_path):
+    rows = [{"question": f"q{n}", "answer": "a", "customer": n} for n in range(10)]
+    new_rows = [row | {"question": f"new {row['customer']}"} for row in rows]
+    fixes = str(lines(tmp_path, *new_rows, name="fixes.jsonl"))
+    _, prompts = load(
+        lines(tmp_path, *rows), TABLE, corrections=fixes, group_by="customer", **SPLIT
+    )
+    trained = [text for text, _ in answers_by_split(prompts)["train"]]
+    customers = [text.removeprefix("q") for text in trained if text.startswith("q")]
+    assert 0 < len(customers) < 10
+    assert trained[len(customers) :] == [f"new {customer}" for customer in customers]
 
 
 def test_corrections_in_the_source_folder_are_not_read_as_data(tmp_path):

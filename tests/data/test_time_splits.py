@@ -149,7 +149,7 @@ def test_a_recurring_question_stays_in_training_and_a_record_without_time_only_t
         "test": ["q16", "q17", "q18", "Q0?"],
     }
     notes = "\n".join(load(tmp_path / "t.jsonl", TABLE, **BY_TIME)[0].manifest.notes)
-    assert "2 test records repeat an older question" in notes
+    assert "repeat an older question: 2." in notes
     assert "unused fields" not in notes
 
 

@@ -119,13 +119,14 @@ class Corrections:
             return
         counts = self._counts
         yield (
-            f"Corrections: {counts['overruled']:,} answers overruled, {counts['confirmed']:,} "
-            f"confirmed, and {counts['added']:,} new prompts added to the training split."
+            f"Corrections: {_counted(counts['overruled'], 'answer')} overruled, "
+            f"{counts['confirmed']:,} confirmed, and {_counted(counts['added'], 'new prompt')} "
+            "added to the training split."
         )
         if skipped := counts["not_filled_in"]:
-            yield f"Corrections: skipped {skipped:,} rows that nobody has filled in or changed."
+            yield f"Corrections: skipped {_counted(skipped, 'row')} that nobody filled in or changed."
         if left_out := counts["in_held_out_group"]:
-            yield f"Corrections: left out {left_out:,} new prompts, as their group is held out."
+            yield f"Corrections: left out {_counted(left_out, 'new prompt')} of held-out groups."
         unmatched = [each for each in self._by_origin.values() if not each.is_in_source]
         if partial := [each.origin for each in unmatched if each.ends_a_longer_chat]:
             yield (
@@ -246,6 +247,10 @@ class Corrections:
         row: Row = {"messages": [*messages, {"role": "assistant", "content": ""}]}
         tools = question.conversation.tools
         return row | {"tools": tools} if tools else row
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _prompt_hashes(conversation: Conversation, identity: Identity) -> list[list[str]]:

@@ -151,7 +151,9 @@ class TimeSplitter:
         is_cut = is_free & (splits != _TRAIN)
         self._describe_periods(splits, starts, is_free & is_eligible)
         if untimed := int((is_free & ~has_time).sum()):
-            self.notes.append(f"{untimed:,} records have no time, so they may only be trained on.")
+            self.notes.append(
+                f"Records that have no time, and so may only be trained on: {untimed:,}."
+            )
         if "test" in given:
             self.notes.append("The source has its own test split, which data.time_column keeps.")
         is_late = is_free & ~is_eligible & ~(times < starts[is_cut].min(initial=np.inf))
@@ -184,13 +186,13 @@ class TimeSplitter:
             splits[moved] = _TRAIN
             if moved.any():
                 self.notes.append(
-                    f"{moved.sum():,} records of the validation period are trained on instead, "
-                    "because another split has their question."
+                    "Records of the validation period that are trained on instead, because another "
+                    f"split has their question: {moved.sum():,}."
                 )
         if seen := int(((splits == _TEST) & having(trained(), is_final)).sum()):
             self.notes.append(
-                f"{seen:,} test records repeat an older question. Training keeps that question, so "
-                "they do not count in the verdict."
+                f"Test records that repeat an older question: {seen:,}. Training keeps that "
+                "question, so they do not count in the verdict."
             )
         unseen = np.setdiff1d(prompts[(splits > _TRAIN)[owners] & is_final], trained())
         splits[is_late & having(unseen)] = _LEFT_OUT

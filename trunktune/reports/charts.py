@@ -93,11 +93,11 @@ def weekly_chart(report: ReportManifest) -> Markup:
     assert overview
     figure = Figure(figsize=(4.8, 2.8), layout="constrained")
     axes = figure.subplots()
-    for name in (CANDIDATE.name, report.main_opponent):
+    for name, style in ((CANDIDATE.name, "o-"), (report.main_opponent, ".--")):
         weeks = [week for week in report.weeks if name in week.scores]
         mondays = date2num([date.fromisoformat(week.value) for week in weeks])
         scores = [week.scores[name] for week in weeks]
-        axes.plot(mondays, [score.value for score in scores], ".-", label=overview.label(name))
+        axes.plot(mondays, [score.value for score in scores], style, label=overview.label(name))
         if name == CANDIDATE.name:
             lows, highs = [score.low for score in scores], [score.high for score in scores]
             axes.fill_between(mondays, lows, highs, alpha=0.2, linewidth=0)
