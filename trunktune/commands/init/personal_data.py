@@ -44,9 +44,11 @@ def choose_redaction(prompts: Prompts) -> RedactionChoice:
             f"{origin}), and the model would learn to write {KINDS[kind].placeholder} instead. So "
             "they are stored and trained on as they are. Add it if no answer needs a real one."
         )
-    if notes:
-        return RedactionChoice(kinds, [*notes, NOT_FOUND])
-    return RedactionChoice([], [f"No {describe_kinds(KINDS, 'or')} were seen. {NOT_FOUND}"])
+    if not notes:
+        notes.append(f"No {describe_kinds(KINDS, 'or')} were seen.")
+    if not kinds:  # Otherwise the notes of the redacted data say so.
+        notes[-1] += f" {NOT_FOUND}"
+    return RedactionChoice(kinds, notes)
 
 
 def _kinds_written(answers: list[object], redactor: Redactor) -> list[PersonalKind]:
