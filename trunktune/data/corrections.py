@@ -124,7 +124,7 @@ class Corrections:
             "added to the training split."
         )
         if skipped := counts["not_filled_in"]:
-            yield f"Corrections: skipped {_counted(skipped, 'row')} that nobody filled in or changed."
+            yield f"Corrections: skipped {_counted(skipped, 'row')} that nobody filled in."
         if left_out := counts["in_held_out_group"]:
             yield f"Corrections: left out {_counted(left_out, 'new prompt')} of held-out groups."
         unmatched = [each for each in self._by_origin.values() if not each.is_in_source]
