@@ -336,3 +336,12 @@ def test_init_redacts_the_kinds_that_it_finds_unless_the_answers_hold_them(init,
     assert config.data.redact == ["card", "phone"] and "4111" not in printed
     assert "answers hold e-mail addresses (first: data.csv, row 11)" in printed
     assert "Names and postal addresses are not found" in printed
+
+
+@pytest.mark.parametrize(("labels", "is_few"), [(2, False), (40, True)])
+def test_with_few_records_for_each_label_it_names_select_and_the_teacher(
+    init, tmp_path, labels, is_few
+):
+    rows = [{"Text": f"item {n}", "Label": f"team{n % labels}"} for n in range(400)]
+    _, printed = init("--data", write_rows(tmp_path / "data.csv", rows))
+    assert ("select" in printed and "teacher" in printed) == is_few

@@ -38,7 +38,7 @@ from trunktune.data.conversation import Conversation
 from trunktune.data.logs.bodies import is_envelope
 from trunktune.data.patterns import without_literal_text
 from trunktune.data.personal.redactor import Redactor
-from trunktune.data.prompts import Prompts, build_prompts
+from trunktune.data.prompts import Prompts, PromptsManifest, build_prompts
 from trunktune.data.questions import Question, answers_are_edits, final_questions
 from trunktune.data.record_loading import load_records
 from trunktune.data.records import Records, Traits
@@ -67,6 +67,8 @@ MAX_FIELDS_IN_A_NOTE = 12
 MIN_RECORDS_FOR_LARGE_BATCH = 2000
 # The first of each is the config's default.
 VALIDATION_FRACTIONS = (0.05, 0.1, 0.15)
+ENOUGH_TRAINING_RECORDS = 200
+ENOUGH_RECORDS_PER_LABEL = 15
 TEST_FRACTIONS = (0.1, 0.15, 0.2, 0.25, 0.3)
 
 
@@ -223,6 +225,12 @@ def draft_config(
             f"The model will give no confidence, because that takes {MIN_CALIBRATION_RECORDS} "
             "validation records. If you need one, add data or raise data.validation_fraction."
         )
+    if not is_raw_text and _has_few_labels(manifest):
+        notes.append(
+            "These are few labelled records. If you have unlabelled ones, `trunktune select` "
+            "chooses those that are most worth labelling, and `trunktune generate --by RIVAL` has "
+            "a larger model label them as a teacher."
+        )
     if _template_spoils_many(data):
         notes.append(
             "A run will stop, because the model's template refuses many chats, or drops their "
@@ -365,6 +373,12 @@ def _choose_validation_fraction(records: dict[str, int]) -> float | None:
         if fraction * records["train"] >= 1.3 * MIN_CALIBRATION_RECORDS:
             return None if fraction == VALIDATION_FRACTIONS[0] else fraction
     return None
+
+
+def _has_few_labels(manifest: PromptsManifest) -> bool:
+    label_count = len(manifest.form.labels) if manifest.form else 0
+    enough = max(ENOUGH_TRAINING_RECORDS, ENOUGH_RECORDS_PER_LABEL * label_count)
+    return manifest.needs_answers and manifest.records["train"] < enough
 
 
 def _choose_test_fraction(data: Prepared) -> float | None:
