@@ -6,6 +6,7 @@ import pytest
 
 import trunktune
 from api_logs import MODEL, SNAPSHOT, at, chat_request, openai_entry, served_entry, write_log
+from reading import read
 from support import write_rows
 from trunktune.commands.audit.suspects import audit_data
 from trunktune.commands.serve.chat_questions import chat_question
@@ -74,6 +75,8 @@ def test_the_unchanged_request_and_a_suite_get_the_trained_prompt(model, data):
     assert [message.content for message in case.messages] == ["golden", "red"]
 
 
-def test_audit_lists_a_logs_suspects_by_their_prompt_and_answer(data):
-    suspects = {(row["prompt"], row["answer"]) for row in audit_data(data.config).suspects}
-    assert suspects & {("item 0", "red"), ("item 0", "blue")}
+def test_audits_list_of_a_logs_suspects_corrects_that_log(data, tmp_path):
+    suspect = next(row for row in audit_data(data.config).suspects if row["prompt"] == "item 0")
+    fixes = write_rows(tmp_path / "fixes.csv", [suspect | {"answer": "green"}])
+    chats = read(data.config.data.source, drop=["system", "history"], corrections=str(fixes))
+    assert [chat[1][1] for chat in chats if chat[0][1] == "item 0"] == ["green", "green"]
