@@ -118,7 +118,7 @@ def evaluation_settings(config: Config) -> EvaluationSettings:
 
 def rival_prices(config: Config) -> dict[str, Price]:
     """Return each price by its rival's name and by its model's, as a log may have either."""
-    prices = {}
+    prices: dict[str, Price] = {}
     for name, rival in config.evaluation.rivals.items():
         if rival.endpoint and rival.endpoint.price:
             prices |= dict.fromkeys([name, rival.endpoint.model], rival.endpoint.price)
