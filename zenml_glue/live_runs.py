@@ -5,6 +5,7 @@ ZenML shows a run that was killed outright as running for ever, so its status do
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 from typing import Any
 from uuid import UUID
 
@@ -27,8 +28,7 @@ class LiveRun:
         ids = {
             artifact.id
             for step in self.steps
-            for artifacts in (*step.inputs.values(), *step.outputs.values())
-            for artifact in artifacts
+            for artifact in chain(*step.inputs.values(), *step.outputs.values())
         }
         parameters: dict[str, Any] = self.run.config.parameters or {}
         given = [parameters.get("start_id")]
@@ -43,7 +43,7 @@ def live_runs() -> list[LiveRun]:
     found = []
     for run in depaginate(client.list_pipeline_runs, in_progress=True, hydrate=True):
         steps = depaginate(client.list_run_steps, pipeline_run_id=run.id, hydrate=True)
-        last_change = max(entry.updated for entry in (run, *steps)).replace(tzinfo=UTC)
+        last_change = max([run.updated, *(step.updated for step in steps)]).replace(tzinfo=UTC)
         is_silent = datetime.now(UTC) - last_change > MAX_SILENCE
         if not is_silent and not any(map(was_killed_here, steps)):
             found.append(LiveRun(run, steps))

@@ -70,7 +70,7 @@ def plan_pruning(name: str, stage: str | None, keep: int) -> PrunePlan:
     versions = versions_of(name)
     all_trials = depaginate(client.list_pipeline_runs, pipeline_name="equals:trial")
     trials = [run for run in all_trials if sweep_tag(name) in (tag.name for tag in run.tags)]
-    our_ids = {entry.id for entry in (*versions, *trials)}
+    our_ids = {version.id for version in versions} | {run.id for run in trials}
     our_live = [entry.run for entry in live if _holder_id(entry.run) in our_ids]
 
     version_holders = list(map(_version_holder, versions))

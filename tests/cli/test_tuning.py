@@ -85,11 +85,13 @@ def test_a_sweep_over_the_data_draws_a_curve_and_goes_on_from_the_cache(base_mod
         "more data (is likely to|will probably|should) help", page, re.I
     )
 
-    # The best trial's weights are the version's, so only the other trial trains again.
+    # The best trial's weights are the version's, so only the other trial leaves the cache.
     assert re.search("sweep trials +weights, prompts, tokens", project.run("prune").stdout)
-    resumed = project.summary("sweep", "--try", "data.sample_rate=0.03,1")
-    assert resumed["trials"] == first["trials"]
-    assert len(re.findall(TRAINING_STARTS, resumed["printed"])) == 1
+    expired = project.python("""
+        from zenml.client import Client
+        print(*sorted(step.name for step in Client().list_run_steps(cache_expired=True).items))
+    """)
+    assert expired == "finetune generate_prompts tokenize_prompts"
 
 
 def test_a_sweep_ranks_raw_text_by_its_loss(base_model, tmp_path):

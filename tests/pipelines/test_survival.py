@@ -90,5 +90,6 @@ def test_two_runs_at_once_leave_the_better_model_in_the_stage(base_model, tmp_pa
         done = run.wait(180)
         assert done.returncode == 1 and "space" in done.stderr and "checkpoint" in done.stderr
         assert "Traceback" not in done.stderr
+        (folder / "checkpoint-100" / "optimizer.pt").unlink()  # ZenML follows no link out.
         assert "checkpoints" in project.run("prune").stdout and not folder.exists()
     assert staged() == ([good["model_version"]], good["model_version"])
