@@ -20,6 +20,8 @@ SEEDS = (0, 1, 2)
 FIRST_PER_INTENT = 5
 ADDED_PER_INTENT = 10
 VALIDATION_PER_INTENT = 10
+FIRST_EPOCHS = 3
+LATER_EPOCHS = 2
 
 Rows = list[dict[str, str]]
 
@@ -56,13 +58,14 @@ def split_data(seed: int) -> tuple[Rows, Rows, Rows]:
     return first, pool, validation
 
 
-def config_for(source: Path, seed: int) -> Config:
+def config_for(source: Path, seed: int, epochs: int = FIRST_EPOCHS) -> Config:
     changes = [
         f"data.source={source}",
         f"base_model.id={MODEL_ID}",
         f"seed={seed}",
         "data.test_fraction=0",
         "data.validation_fraction=0",
+        f"training.epochs={epochs}",
         "training.batch_size=8",
         "training.learning_rate=1e-3",
         "promotion=null",
@@ -70,9 +73,9 @@ def config_for(source: Path, seed: int) -> Config:
     return trunktune.load_config(ROOT / "configs" / "banking77.yaml", changes)
 
 
-def trained_on(rows: Rows, folder: Path, seed: int) -> trunktune.Model:
+def trained_on(rows: Rows, folder: Path, seed: int, epochs: int) -> trunktune.Model:
     if not folder.exists():
-        config = config_for(write_rows(folder.with_suffix(".csv"), rows), seed)
+        config = config_for(write_rows(folder.with_suffix(".csv"), rows), seed, epochs)
         unfinished = folder.with_suffix(".unfinished")
         trunktune.train(trunktune.prepare(config), unfinished)
         unfinished.rename(folder)
@@ -83,7 +86,8 @@ def test_accuracy(rows: Rows, folder: Path, seed: int) -> float:
     score_file = folder.with_suffix(".accuracy")
     if not score_file.exists():
         test = read_rows(DATA / "banking77" / "test.csv")
-        answers = trained_on(rows, folder, seed).answer([row["text"] for row in test])
+        model = trained_on(rows, folder, seed, LATER_EPOCHS)
+        answers = model.answer([row["text"] for row in test])
         right = [answer == row["category"] for answer, row in zip(answers, test, strict=True)]
         score_file.write_text(str(statistics.mean(right)))
     return float(score_file.read_text())
@@ -93,7 +97,7 @@ def selected_rows(first: Rows, pool: Rows, folder: Path, seed: int) -> Rows:
     """Return the rows that `select` chooses with a model that knows only the first labels."""
     chosen_file = folder / f"chosen-{seed}.csv"
     if not chosen_file.exists():
-        model = trained_on(first, folder / f"first-{seed}", seed)
+        model = trained_on(first, folder / f"first-{seed}", seed, FIRST_EPOCHS)
         unlabelled = write_rows(folder / f"unlabelled-{seed}.csv", pool, ("text",))
         config = config_for(folder / f"first-{seed}.csv", seed)
         rows = Selection(config, unlabelled, added_count(first), model).rows()
