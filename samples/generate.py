@@ -8,6 +8,7 @@ import itertools
 import json
 import random
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -166,8 +167,8 @@ TROUBLES = {
 DAYS = ["today", "since Monday", "last week", "on 3 May"]
 
 
-def _troubles(rng: random.Random) -> Iterator[tuple[str, str, dict]]:
-    for order in rng.sample(range(1000, 10_000), 800):
+def _troubles(rng: random.Random, count: int = 800) -> Iterator[tuple[str, str, dict]]:
+    for order in rng.sample(range(1000, 10_000), count):
         team, thing = rng.choice(list(TROUBLES)), rng.choice(THINGS)
         trouble = rng.choice(TROUBLES[team]).format(thing=thing)
         slots = {"order": str(order)} | ({"date": rng.choice(DAYS)} if order % 2 else {})
@@ -181,6 +182,32 @@ def tickets(rng: random.Random) -> Iterator[dict]:
 def requests(rng: random.Random) -> Iterator[dict]:
     for text, team, slots in _troubles(rng):
         yield {"text": text, "meaning": {"intents": [team], "slots": slots}}
+
+
+def api_log(rng: random.Random) -> Iterator[dict]:
+    """Two weeks of an API that routes tickets, with the flaws of a real log.
+
+    Some requests fail, some replies are truncated or wrong, and some customers give an address.
+    """
+    system = {"role": "system", "content": f"Reply with the team: {', '.join(TROUBLES)}."}
+    for number, (text, team, _) in enumerate(_troubles(rng, 1000)):
+        if number % 40 == 7:
+            text += f" Write to customer{number}@example.com."
+        if number % 150 == 30:
+            team = rng.choice([other for other in TROUBLES if other != team])
+        choice = {"message": {"content": team}, "finish_reason": "stop"}
+        if number % 200 == 50:
+            choice = {"message": {"content": team[:3]}, "finish_reason": "length"}
+        usage = {"prompt_tokens": 25 + len(text) // 4, "completion_tokens": 2}
+        response = {"choices": [choice], "usage": usage}
+        if number % 200 == 90:
+            response = {"error": {"message": "Rate limit reached.", "type": "rate_limit_error"}}
+        messages = [system, {"role": "user", "content": text}]
+        yield {
+            "time": (datetime(2026, 3, 2) + timedelta(minutes=20 * number)).isoformat(),
+            "request": {"model": "big-model", "messages": messages},
+            "response": response,
+        }
 
 
 def _tool(name: str, description: str, **types: str) -> dict:
@@ -253,6 +280,7 @@ SAMPLES = {
     "reviews.jsonl": reviews,
     "tickets.csv": tickets,
     "requests.jsonl": requests,
+    "logs/api.jsonl": api_log,
 }
 
 if __name__ == "__main__":
