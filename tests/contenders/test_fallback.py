@@ -15,11 +15,11 @@ from trunktune.errors import UserError
 from trunktune.models.cascade import Cascade, CascadeManifest
 
 NO_QUOTA = 429, {"error": {"message": "No credit", "code": "insufficient_quota"}}
+LABELS = AnswerForm(labels=["van", "bike"])
 
 
-def cascade_at(endpoint, **fields):
+def cascade_at(endpoint, form=LABELS, **fields):
     rival = RivalConfig(endpoint=endpoint, system="Route it.")
-    form = AnswerForm(labels=["van", "bike"])
     return Cascade.write(
         CascadeManifest(
             threshold=0.8, fallback="big", rival=rival, form=form, token_limit=512, **fields
@@ -133,3 +133,12 @@ def test_a_config_that_names_another_fallback_gets_a_warning(caplog):
     config = config_for("m", "d", answers={"type": "label"}, **changes)
     assert Fallback(cascade_at(endpoint), config).name == "big"
     assert "with the fallback big, so that is asked, and not new" in caplog.text
+
+
+def test_json_that_breaks_the_schema_is_no_answer():
+    schema = {"type": "object", "properties": {"by": {"enum": ["van"]}}, "required": ["by"]}
+    with scripted_endpoint(last_text) as server:
+        asked = Fallback(cascade_at(server.config, AnswerForm(json_schema=schema)), None)
+        assert answer_of(asked, '{"by":"van"}') == '{"by": "van"}'
+        for broken in ('{"by": "ship"}', "{}", "[]"):
+            assert answer_of(asked, broken) is None

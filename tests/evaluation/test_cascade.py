@@ -96,6 +96,16 @@ def test_the_threshold_and_the_score_are_those_of_a_plain_search(name, score):
     assert report.share == pytest.approx(own / 300)
 
 
+def test_the_models_answer_stands_where_the_fallbacks_breaks_the_schema():
+    truths = ["a"] * 100
+    model = answered(truths, truths, [0.1] * 100)
+    big = answered(truths, ["b"] * 30 + ["a"] * 70)
+    big = replace(big, manifest=big.manifest.model_copy(update={"invalid_answers": [*range(20)]}))
+    settings = SETTINGS.model_copy(update={"min_confidence": 0.5})
+    report = report_cascade(evaluate_cascade(settings, (model, big), None), np.ones(100, bool))
+    assert (report.score, report.fallback_score, report.failures) == (0.9, 0.7, 20)
+
+
 def test_a_perfect_model_still_passes_on_what_is_off_topic():
     truths = LABELS * 20
     model = answered(truths, truths, [0.05] * 100)

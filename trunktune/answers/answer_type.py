@@ -101,6 +101,14 @@ class AnswerType(ABC):
         if self.is_constrained and has_reasoning_or_calls(answer):
             raise BadRecord("an answer with reasoning or a tool call needs answers.type: text.")
 
+    def is_valid(self, text: str) -> bool:
+        """Return whether a model of this type could have given another contender's answer."""
+        try:
+            self.validate(Message("assistant", text))
+        except BadRecord:
+            return False
+        return True
+
     def can_be_trained(self, text: str) -> bool:
         """Return whether a teacher's answer may be written into a training file."""
         return True

@@ -60,12 +60,13 @@ class Fallback:
         """Return its answer, or an unanswerable reply after any failure. Threads may share it."""
         try:
             (reply,) = self._completer.complete([Item("", "", [question])], self._token_limit)
-            if reply.ending == "unanswerable":
-                return reply
-            return replace(reply, text=self._answer_type.normalize(reply.text))
+            text = self._answer_type.normalize(reply.text)
+            # An endpoint may ignore the schema that it is sent, but callers rely on it.
+            if reply.ending != "unanswerable" and self._answer_type.is_valid(text):
+                return replace(reply, text=text)
         except Exception as error:  # The caller has the model's answer, which is better than none.
             logger.debug(f"Asking the fallback {self.name} raised {type(error).__name__}.")
-            return Reply("", "unanswerable")
+        return Reply("", "unanswerable")
 
 
 def _stored_endpoint(stored: CascadeManifest) -> EndpointConfig:

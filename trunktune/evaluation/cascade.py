@@ -66,7 +66,10 @@ class Pair:
 
     @cached_property
     def fallback_failed(self) -> np.ndarray:
-        return np.array([row.ending == "unanswerable" for row in self.fallback.rows], bool)
+        """For each item, whether the fallback gave no answer that a server would pass on."""
+        failed = np.array([row.ending == "unanswerable" for row in self.fallback.rows], bool)
+        failed[self.fallback.manifest.invalid_answers] = True
+        return failed
 
 
 @dataclass(frozen=True)

@@ -137,6 +137,8 @@ class PredictionsManifest(Stored):
     choices: dict[str, str] = {}
     # For a rival
     may_be_teacher: bool = False
+    invalid_answers: list[int] = []
+    """If it can be a fallback, the indexes of the items on which its answer breaks the schema."""
     is_export: bool = False
     """Whether it is any version's export, behind a server."""
     is_served: bool = False

@@ -28,7 +28,7 @@ from trunktune.objectives import OBJECTIVES
 
 RESERVED_NAMES = {
     *(contender.name for contender in BUILT_IN_CONTENDERS),
-    *("floors", "export", "rollback"),  # The other checks of a verdict.
+    *("floors", "export", "rollback", "unchanged"),  # The other checks of a verdict.
     *("origin", "prompt", "references", "seen_in_training"),  # Columns of predictions.csv.
 }
 

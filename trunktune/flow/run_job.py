@@ -7,6 +7,7 @@ from pathlib import Path
 
 from trunktune.answers import answer_type_for
 from trunktune.answers.confidence import MAX_CALIBRATION_RECORDS, MIN_CALIBRATION_RECORDS
+from trunktune.answers.json import JsonAnswers
 from trunktune.answers.label import LabelAnswers
 from trunktune.answers.normalizing import normalize_cases
 from trunktune.config import (
@@ -329,8 +330,15 @@ def _run_rival(job: Job, inputs: JobInputs) -> Predictions:
     learnt = history.manifest.patterns if rival.learns_from_training_data else PatternConfig()
     conversion = PromptFormatConverter(learnt, today.patterns, inputs.settings.renamed)
     predictions = inputs.evaluator.evaluate(ReformattedRival(rival.completer(context), conversion))
+    # An endpoint's reply counts as a label only if it is one, but as JSON even against the schema.
+    rows = predictions.rows() if rival.can_be_fallback and JsonAnswers.owns(form) else []
     return predictions.with_fields(
         name=rival.name,
+        invalid_answers=[
+            index
+            for index, row in enumerate(rows)
+            if row.ending == "stop" and not context.answer_type.is_valid(row.prediction)
+        ],
         may_be_teacher=rival.may_be_teacher,
         is_export=rival.serves_an_export,
         # Without a history the candidate is new, so a server can only hold some other model.
