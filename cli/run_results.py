@@ -11,6 +11,7 @@ from cli.terminal import console, new_table, say, warn
 from trunktune.contenders.contender import BASE, CANDIDATE
 from trunktune.errors import UserError
 from trunktune.flow.jobs import BASE_STEP, CANDIDATE_STEP
+from trunktune.metrics import metric_named
 from trunktune.reports.call_counts import MISTAKE_TITLES
 from trunktune.reports.overview import Outcome
 from trunktune.reports.report import ReportManifest
@@ -172,7 +173,8 @@ def _show_scores(results: ReportManifest) -> None:
         table.add_column(contender, justify="right")
     columns = results.metrics.values()
     for metric in dict.fromkeys(metric for scores in columns for metric in scores):
-        cells = [f"{scores[metric]:.3f}" if metric in scores else "–" for scores in columns]
+        write = metric_named(metric).format_score
+        cells = [write(scores[metric]) if metric in scores else "–" for scores in columns]
         table.add_row(printable(metric), *cells)
     for mistake, title in MISTAKE_TITLES.items() if results.tool_calls else ():
         by_contender = (results.tool_calls.get(contender) for contender in results.metrics)

@@ -21,6 +21,7 @@ def versions(options: ConfigOptions, all_files: bool) -> None:
     open_store()
     from trunktune.contenders.contender import CANDIDATE
     from trunktune.data.provenance import each_file, summarize_files
+    from trunktune.metrics import format_scores
     from zenml_glue.manifests import data_files_of
     from zenml_glue.registry import has_weights, refusal_of, rolled_back_versions, versions_of
     from zenml_glue.version_settings import differing_settings, training_records
@@ -39,7 +40,7 @@ def versions(options: ConfigOptions, all_files: bool) -> None:
         if not stage and "verdict" in metadata and refusal_of(version):
             stage = "refused"
         scores = metadata.get("metrics", {}).get(CANDIDATE.name, {})
-        scores_text = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
+        scores_text = format_scores(scores)
         pruned = "pruned" if version.id in positions and not has_weights(version) else None
         say("  ".join(filter(None, [version.name, stage, pruned, scores_text])), "bold")
         records = training_records(version)

@@ -8,6 +8,7 @@ from zenml.enums import ArtifactType
 from materializers.folders import FolderMaterializer
 from trunktune.evaluation.judge.judgements import Judgements
 from trunktune.evaluation.predictions import Predictions
+from trunktune.metrics import format_scores
 from trunktune.reports.html import render_html
 from trunktune.reports.report import Report
 
@@ -27,7 +28,7 @@ class PredictionsMaterializer(FolderMaterializer):
             for row in islice(data.lines("predictions"), MAX_PREVIEW_PREDICTIONS)
         ]
         total = data.manifest.items
-        scores = ", ".join(f"{name} {value:.3f}" for name, value in data.manifest.scores.items())
+        scores = format_scores(data.manifest.scores)
         split = data.manifest.split
         summary = f"Scores on {total:,} {split} items: {scores}." if rows else "Nothing was scored."
         return render_html("table.html", lines=[summary], rows=rows, total=total)

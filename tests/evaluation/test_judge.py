@@ -70,7 +70,7 @@ def test_recorded_judges_get_their_published_figures(name, right, consistent):
             lambda request: "A" if judged_texts(request)[1] == "good one" else "B",
             0.2,
             True,
-            "of 1.000",
+            "of 100.0%",
         ),
         (
             lambda request: "B" if judged_texts(request)[1] == "good one" else "A",

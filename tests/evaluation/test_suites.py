@@ -56,7 +56,10 @@ def test_a_floor_holds_for_any_size_and_names_what_broke_or_was_trained(depot):
     assert evaluate_with_suite(depot, parcel_rows([301]), floor=1).better
     rows = [*parcel_rows([3, *range(300, 350)]), {"q": "parcel 7 is odd", "a": "a camel"}]
     result = evaluate_with_suite(depot, rows, floor=1)
-    assert not result.better and "1 case (golden.csv, row 53) broke" in result.reason
+    assert not result.better and result.reason.startswith(
+        "1 of 52 golden cases is wrong (golden.csv, row 53). Its exact_match of 98.1% misses the "
+        "suite's floor of 100%."
+    )
     assert "1 case (golden.csv, row 2) had a prompt that was trained on" in result.reason
     assert "a camel" in result.report and evaluate_with_suite(depot, rows, floor=0.9).better
 
@@ -124,7 +127,7 @@ def test_no_failing_case_vanishes(depot, cases):
     if "messages" in cases[0]:
         passing = {"messages": chat("parcel 301 is light", "bike")}
     result = evaluate_with_suite(depot, [passing, *cases], "jsonl", floor=1)
-    assert not result.better and f"{len(cases) + 1}) broke" in result.reason
+    assert not result.better and f"{len(cases) + 1}). Its exact_match" in result.reason
 
 
 def test_a_case_that_the_metric_gives_no_weight_fails_the_suite(depot):

@@ -164,7 +164,7 @@ def test_one_command_tells_what_serving_costs_and_warns_of_other_prompts(base_mo
     with llama_server(tmp_path / "out" / "model.gguf") as url:
         printed = " ".join(project.run("evaluate", "--served", url).stdout.split())
     assert re.search(r"answer on (\d+) of \1 items", printed)
-    assert "0.0000 of exact_match" in printed
+    assert "costs 0.0 points of exact_match" in printed
     assert "other prompt tokens" not in printed
     with llama_server(tmp_path / "out" / "model.gguf", "--chat-template", "chatml") as url:
         printed = " ".join(project.run("evaluate", "--served", url).stdout.split())

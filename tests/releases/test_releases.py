@@ -297,7 +297,7 @@ def check_commands(today, old):
 
     rows = {line.split()[0]: line for line in today.run("versions").splitlines() if line.strip()}
     assert {"1", "2", "3"} <= set(rows) and "staging" in rows["2"]
-    assert f"{old.good['metrics']['tuned']['exact_match']:.3f}" in rows["2"]
+    assert f"{old.good['metrics']['tuned']['exact_match']:.1%}" in rows["2"]
 
     assert tuple(answer["prediction"] for answer in today.generate("--version", "2")) == COLOURS
 

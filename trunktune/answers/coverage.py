@@ -17,7 +17,7 @@ class Coverage(Threshold):
     def sentence(self) -> str:
         return (
             f"At a confidence of {self.least:g} or more it handles {self.handled:.0%} of the "
-            f"questions, and is right on {self.right:.1%} of those."
+            f"test items, and is right on {self.right:.1%} of those."
         )
 
 

@@ -24,13 +24,11 @@ class Difference:
     """The candidate's score minus the rival's.
 
     `scaled_interval(size_factor)` gives its interval on a test set that is so many times as large.
-    `is_of_shares` says that both scores are shares of right answers.
     """
 
     value: float
     scaled_interval: Callable[[float], Interval]
     lower_is_better: bool
-    is_of_shares: bool
     caveat: str = ""
 
     @property
@@ -101,7 +99,7 @@ def measure_difference(
             f"Because {metric.name} has no bounds, the interval is a plain bootstrap. It cannot "
             "allow for rare, large differences that do not occur in these items."
         )
-    return Difference(value, scaled_interval, metric.lower_is_better, is_of_shares, caveat)
+    return Difference(value, scaled_interval, metric.lower_is_better, caveat)
 
 
 def _difference_of_shares(
@@ -116,4 +114,4 @@ def _difference_of_shares(
     def scaled_interval(size_factor: float) -> Interval:
         return tango_interval(size_factor * gained, size_factor * lost, size_factor * count)
 
-    return Difference(value, scaled_interval, lower_is_better=False, is_of_shares=True)
+    return Difference(value, scaled_interval, lower_is_better=False)

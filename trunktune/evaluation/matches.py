@@ -110,7 +110,7 @@ def compare(
         low, high = difference.gain_interval()
         won = high >= 0 if margin is None else low > margin  # Written so, NaN never wins.
         role = opponent.contender.role
-        reason = f"{_outcome(name, role, difference, margin or 0)} ({evidence})."
+        reason = f"{_outcome(name, role, metric, difference, margin or 0)} ({evidence})."
         remedy = "" if won else _remedy(role, difference, margin or 0, len(groups))
     return Match(
         won=won,
@@ -194,13 +194,15 @@ def as_cost_of_serving(match: Match, candidate: Results, served: Results) -> Mat
     pairs = list(zip(candidate.rows, served.rows, strict=True))
     reason = match.reason
     if match.difference is not None and match.interval:
-        sign = -1 if metric_named(match.metric).lower_is_better else 1
+        metric = metric_named(match.metric)
+        sign = -1 if metric.lower_is_better else 1
         cost = sign * match.difference + 0  # Adding 0 turns -0.0 into 0.0.
         low, high = sorted(sign * end for end in match.interval)
         same = sum(ours.prediction == theirs.prediction for ours, theirs in pairs)
         reason = (
             f"The server gives the evaluated answer on {same:,} of {len(pairs):,} items. Serving "
-            f"costs {cost:.4f} of {match.metric} (95% confidence interval {low:.4f} to {high:.4f})."
+            f"costs {metric.format_differences(cost).removeprefix('+')} of {metric.name} "
+            f"(95% confidence interval {metric.format_differences(low, high)})."
         )
     # A count of 0 means that it is unknown.
     counted = [(ours, theirs) for ours, theirs in pairs if theirs.prompt_tokens]
@@ -266,17 +268,16 @@ def _have_same_references(ours: Prediction, theirs: Prediction) -> bool:
     )
 
 
-def _outcome(name: str, role: Role, difference: Difference, margin: float) -> str:
+def _outcome(name: str, role: Role, metric: Metric, difference: Difference, margin: float) -> str:
     low, high = difference.gain_interval()
-    points = "1 point" if margin == -0.01 else f"{-100 * margin:g} points"
-    allowed = points if difference.is_of_shares else f"{-margin:g}"
+    allowed = metric.format_margin(abs(margin))
     if low > max(margin, 0):
         return f"Significantly better than {name}"
     if low > margin:
         return f"Within the margin: at most {allowed} worse than {name}"
     if low > 0:
         setting = "margin" if role is Role.RIVAL else "min_gain"
-        return f"Significantly better than {name}, but perhaps not by the {setting} of {margin}"
+        return f"Significantly better than {name}, but perhaps not by the {setting} of {allowed}"
     if high < margin < 0:
         return f"Significantly worse than {name}, by more than the margin of {allowed}"
     if margin < 0:
@@ -289,20 +290,16 @@ def _outcome(name: str, role: Role, difference: Difference, margin: float) -> st
 def _evidence(metric: Metric, paired: PairedStatistics, difference: Difference) -> str:
     ours, theirs = paired.scores(metric)
     low, high = difference.interval
+    write = metric.format_score
     if metric.is_pairwise:
         evidence = (
-            f"the judge gives it a win rate of {ours:.3f}, where {TIE_SCORE} is even; 95% "
-            f"confidence interval {TIE_SCORE + low:.3f} to {TIE_SCORE + high:.3f}"
-        )
-    elif difference.is_of_shares:
-        evidence = (
-            f"{metric.name} {ours:.1%} against {theirs:.1%}; 95% confidence interval of the "
-            f"difference: {100 * low:+.1f} to {100 * high:+.1f} points"
+            f"the judge gives it a win rate of {write(ours)}, where {TIE_SCORE:.0%} is even; 95% "
+            f"confidence interval {write(TIE_SCORE + low)} to {write(TIE_SCORE + high)}"
         )
     else:
         evidence = (
-            f"{metric.name} {ours:.3f} against {theirs:.3f}; 95% confidence interval of the "
-            f"difference: {low:+.3f} to {high:+.3f}"
+            f"{metric.name} {write(ours)} against {write(theirs)}; 95% confidence interval of the "
+            f"difference: {metric.format_differences(low, high)}"
         )
     if paired.left_out:
         evidence += f"; {paired.left_out:,} items could not be compared"

@@ -27,10 +27,14 @@ class Case(Stored):
 
 
 class SuiteResult(Stored):
-    """`scores` are by contender. `trained` are the cases whose prompts were trained on."""
+    """`scores` are by contender. `trained` are the cases whose prompts were trained on.
+
+    `headline` counts the `broken` cases, as in "2 of 4 golden cases are wrong".
+    """
 
     name: str
     passed: bool
+    headline: str
     reason: str
     metric: str
     cases: int
@@ -69,13 +73,17 @@ def check_suite(candidate: Results, opponents: Sequence[Results]) -> SuiteResult
     conditions = list(_conditions(candidate, opponents, rule, metric))
     passed = all(is_met for is_met, _ in conditions)
     sentences = [sentence for is_met, sentence in conditions if passed or not is_met]
+    headline = _headline(candidate, rule, metric, len(unscored), len(failing))
     if broken and not passed:
-        sentences.append(f"{_listed(broken)} broke; see the report. Fix the training data.")
+        sentences.insert(0, f"{headline} ({_origins(broken)}).")
+        sentences.append("Read the answers in the report, and fix the training data.")
     if trained:
-        sentences.append(f"{_listed(trained)} had a prompt that was trained on.")
+        count = f"{len(trained):,} {'cases' if len(trained) > 1 else 'case'}"
+        sentences.append(f"{count} ({_origins(trained)}) had a prompt that was trained on.")
     return SuiteResult(
         name=candidate.manifest.name,
         passed=passed,
+        headline=headline,
         reason=" ".join(sentences),
         metric=metric.name,
         cases=len(candidate.rows),
@@ -88,6 +96,24 @@ def check_suite(candidate: Results, opponents: Sequence[Results]) -> SuiteResult
         trained=trained,
         notes=candidate.manifest.data_notes,
     )
+
+
+def _headline(
+    candidate: Results, rule: SuiteRule, metric: Metric, unscored: int, failing: int
+) -> str:
+    count = unscored + failing
+    verb = "is" if count == 1 else "are"
+    if unscored:
+        fault = "failed or could not be scored" if failing else "could not be scored"
+    elif metric.scale_of(candidate.statistics[metric.name]) == "right_or_wrong":
+        # Without a floor, a case that every opponent gets wrong too does not count.
+        fault = f"{verb} wrong" if rule.floor else f"{verb} newly wrong"
+    elif rule.max_drop is None:
+        fault = "missed the floor"
+    else:
+        fault = "got worse" if rule.floor is None else "missed the floor or got worse"
+    total = len(candidate.rows)
+    return f"{count:,} of {total:,} {candidate.manifest.name} case{'s' * (total != 1)} {fault}"
 
 
 def _shortfall(case: Case, rule: SuiteRule, metric: Metric) -> float:
@@ -138,12 +164,14 @@ def _rule_conditions(
 ) -> Iterator[tuple[bool, str]]:
     """Yield the conditions of the floor and of the allowed drop, on the cases that are marked."""
     name = metric.name
+    write = metric.format_score
     sign = -1 if metric.lower_is_better else 1
     if rule.floor is not None:
         score = metric.total(candidate.statistics[name][cases].sum(axis=0))
         is_met = sign * (score - rule.floor) >= -TOLERANCE
         verb = "meets" if is_met else "misses"
-        yield is_met, f"Its {name} of {score:.3f} {verb} the suite's floor of {rule.floor}."
+        floor = metric.format_floor(rule.floor)
+        yield is_met, f"Its {name} of {write(score)} {verb} the suite's floor of {floor}."
     if rule.max_drop is None:
         return
     for opponent in opponents:
@@ -155,12 +183,13 @@ def _rule_conditions(
             continue
         score, before = paired.scores(metric)
         is_met = sign * (before - score) <= rule.max_drop + TOLERANCE
-        drop = f"{'at most' if is_met else 'more than'} {rule.max_drop}"
-        yield is_met, f"Its {name} of {score:.3f} is {drop} worse than the {before:.3f} of {title}."
+        drop = f"{'at most' if is_met else 'more than'} {metric.format_margin(rule.max_drop)}"
+        theirs = f"the {write(before)} of {title}"
+        yield is_met, f"Its {name} of {write(score)} is {drop} worse than {theirs}."
 
 
-def _listed(cases: list[Case]) -> str:
+def _origins(cases: list[Case]) -> str:
     origins = "; ".join(case.origin for case in cases[:MAX_ORIGINS_LISTED])
     if len(cases) > MAX_ORIGINS_LISTED:
         origins += "; …"
-    return f"{len(cases):,} {'cases' if len(cases) > 1 else 'case'} ({origins})"
+    return origins

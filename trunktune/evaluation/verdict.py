@@ -304,10 +304,11 @@ def _check_floors(candidate: Results, unseen: np.ndarray, floors: Mapping[str, f
             continue
         value = metric.total(rows.sum(axis=0))
         is_met = value <= floor if metric.lower_is_better else value >= floor
+        its_score = f"Its {name} of {metric.format_score(value)}"
         if is_met:
-            met.append(f"Its {name} of {value:.3f} meets the floor of {floor}.")
+            met.append(f"{its_score} meets the floor of {metric.format_floor(floor)}.")
         else:
-            missed.append(f"Its {name} of {value:.3f} misses the floor of {floor}.")
+            missed.append(f"{its_score} misses the floor of {metric.format_floor(floor)}.")
     if missed:
         missed.append("Train a better model, or change promotion.floors.")
     return Check(name="floors", passed=not missed, reason=" ".join(missed or met))

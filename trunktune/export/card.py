@@ -16,6 +16,7 @@ from trunktune.export import vllm
 from trunktune.export.gguf.names import served_name
 from trunktune.export.gguf.ollama import OllamaSetup
 from trunktune.export.served_template import ServingRules, may_reason
+from trunktune.metrics import metric_named
 from trunktune.models.cascade import Cascade
 from trunktune.models.exported import ExportManifest
 from trunktune.models.loading import quantization_settings
@@ -80,6 +81,7 @@ def write_card(
         "card.md",
         lineage=lineage,
         candidate=CANDIDATE.name,
+        metric_named=metric_named,
         base=base,
         base_name=Path(base.id).name if base_is_local else base.id,
         base_is_local=base_is_local,

@@ -1,5 +1,7 @@
 """The table of metrics. Every command reads it, so no module in it may import torch."""
 
+from collections.abc import Mapping
+
 from trunktune.metrics.bleu_chrf import Bleu, Chrf
 from trunktune.metrics.classification import Accuracy, MacroF1, MicroF1
 from trunktune.metrics.exact_match import ExactMatch
@@ -48,3 +50,10 @@ def metric_named(name: str) -> Metric:
 
 def text_metric_named(name: str) -> TextMetric:
     return TEXT_METRICS.get(name) or UserFunction(name)
+
+
+def format_scores(scores: Mapping[str, float]) -> str:
+    """List scores by their metrics' names, each in its metric's notation."""
+    return ", ".join(
+        f"{name} {metric_named(name).format_score(score)}" for name, score in scores.items()
+    )

@@ -28,6 +28,7 @@ class PreferenceAccuracy(Metric):
     name = "preference_accuracy"
     meaning = "the share of pairs in which a model prefers the better answer"
     needs_answers = False
+    is_share = True
     required_data = "rejected answers"
     constant_baseline = "tossing a coin"
 

@@ -141,6 +141,33 @@ class Metric(ABC):
         """Return the score of a single item, by which it is shown, ranked or rewarded."""
         return self.total(row)
 
+    @property
+    def is_share(self) -> bool:
+        """Whether a score is a share of the items, and so is written as a percentage.
+
+        It never depends on the items, so that a metric has one notation wherever it is shown.
+        """
+        return self.scale == "right_or_wrong"
+
+    def format_score(self, value: float) -> str:
+        return f"{value:.1%}" if self.is_share else f"{value:.3f}"
+
+    def format_floor(self, floor: float) -> str:
+        return f"{100 * floor:g}%" if self.is_share else f"{floor:g}"
+
+    def format_margin(self, margin: float) -> str:
+        """Write a difference that the config allows or requires, without rounding it."""
+        if not self.is_share:
+            return f"{margin:g}"
+        points = f"{100 * margin:g}"
+        return "1 point" if points == "1" else f"{points} points"
+
+    def format_differences(self, *values: float) -> str:
+        """Write a measured difference between two scores, or the two ends of its interval."""
+        if self.is_share:
+            return " to ".join(f"{100 * value:+.1f}" for value in values) + " points"
+        return " to ".join(f"{value:+.3f}" for value in values)
+
 
 class TextMetric(Metric):
     """A text metric reads only the attempts, so it also works as a reward and in `score`."""

@@ -12,6 +12,7 @@ class Judge(Metric):
     meaning = "the share of comparisons won before a judge, with a tie as half a win"
     needs_references = False
     is_pairwise = True
+    is_share = True
 
     def measure(self, evidence: Evidence) -> np.ndarray:
         """Let a contender tie with itself. The real rows come from `evaluation/judge/`."""

@@ -31,7 +31,9 @@ def ranking_rows(sweep: Sweep) -> list[dict[str, str]]:
         row[sweep.metric.name] = ""
         if not trial.failure:
             low, high = sweep.interval(trial)
-            row[sweep.metric.name] = f"{sweep.score(trial):.3f} ({low:.3f} to {high:.3f})"
+            write = sweep.metric.format_score
+            score = write(sweep.score(trial) or 0)
+            row[sweep.metric.name] = f"{score} ({write(low)} to {write(high)})"
         rows.append(row | {"outcome": _outcome(sweep, trial, ranked[0])})
     return rows
 
