@@ -8,6 +8,7 @@ import click
 
 from cli.audit import audit
 from cli.evaluate import evaluate
+from cli.example import example
 from cli.export import export
 from cli.generate import generate
 from cli.init import init
@@ -34,6 +35,7 @@ from trunktune.runtime.process import quiet_libraries
     commands=[
         audit,
         evaluate,
+        example,
         export,
         generate,
         init,

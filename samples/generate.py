@@ -210,6 +210,78 @@ def api_log(rng: random.Random) -> Iterator[dict]:
         }
 
 
+PRODUCTS = "blender camera drill heater kettle keyboard lamp monitor printer router speaker toaster"
+PROBLEMS = {
+    "account": [
+        "I could not log in",
+        "my password was rejected",
+        "the reset link had expired",
+        "your app locked me out",
+        "my profile showed the wrong name",
+        "the sign-in code never came",
+    ],
+    "billing": [
+        "I was charged twice for the {product}",
+        "the invoice for the {product} was wrong",
+        "my discount on the {product} was ignored",
+        "you took too much money for the {product}",
+        "my card was declined for the {product}",
+        "the receipt for the {product} had no VAT",
+    ],
+    "delivery": [
+        "my {product} did not arrive",
+        "the courier lost my {product}",
+        "the {product} went to the wrong address",
+        "tracking for the {product} stopped",
+        "nobody brought the {product}",
+        "the parcel with my {product} was late",
+    ],
+    "repairs": [
+        "my {product} stopped working",
+        "the {product} would not switch on",
+        "smoke came out of the {product}",
+        "the {product} began to rattle",
+        "a button fell off the {product}",
+        "the {product} overheated",
+    ],
+}
+# A bag of words cannot tell the open problem from the solved one. A model that reads can.
+WITH_A_SOLVED_PROBLEM = [
+    "In {month} {solved}, and you fixed that. {when} {problem}.",
+    "{when} {problem}. In {month} {solved}, but that is settled.",
+    "Thanks for your help when {solved}. {when} {problem}.",
+    "{when} {problem}. You were so quick when {solved}.",
+]
+# No model can route these, so its confidence should be low.
+VAGUE_MESSAGES = [
+    "{when} something went wrong with my {product} order.",
+    "{when} I called about the {product}, and I am still waiting.",
+]
+TIMES = ["Today", "Yesterday", "This morning", "Last night", "On Monday", "On Friday"]
+MONTHS = ["January", "March", "April", "June", "August", "October"]
+GREETINGS = ["", "", "Hi. ", "Hello. "]
+CLOSINGS = ["", "", " Please help.", " Any news?", " Call me."]
+
+
+def helpdesk(rng: random.Random) -> Iterator[dict]:
+    """The tutorial's tickets, on which no baseline is perfect."""
+    teams: dict[str, str] = {}
+    while len(teams) < 1000:
+        team, other_team = rng.sample(list(PROBLEMS), 2)
+        product, other_product = rng.sample(PRODUCTS.split(), 2)
+        kinds = [["{when} {problem}."], WITH_A_SOLVED_PROBLEM, VAGUE_MESSAGES]
+        (patterns,) = rng.choices(kinds, weights=[50, 42, 8])
+        message = rng.choice(patterns).format(
+            when=rng.choice(TIMES),
+            month=rng.choice(MONTHS),
+            product=product,
+            problem=rng.choice(PROBLEMS[team]).format(product=product),
+            solved=rng.choice(PROBLEMS[other_team]).format(product=other_product),
+        )
+        teams.setdefault(rng.choice(GREETINGS) + message + rng.choice(CLOSINGS), team)
+    return ({"Message": message, "Team": team} for message, team in teams.items())
+
+
 def _tool(name: str, description: str, **types: str) -> dict:
     properties = {key: {"type": kind} for key, kind in types.items()}
     parameters = {"type": "object", "properties": properties}
@@ -281,6 +353,7 @@ SAMPLES = {
     "tickets.csv": tickets,
     "requests.jsonl": requests,
     "logs/api.jsonl": api_log,
+    "helpdesk.csv": helpdesk,
 }
 
 if __name__ == "__main__":
