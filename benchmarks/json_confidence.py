@@ -14,7 +14,8 @@ import numpy as np
 import trunktune
 from trunktune.answers.answer_type import askable_questions
 from trunktune.answers.confidence import calibration_error
-from trunktune.answers.json_confidence import is_field_right, read_json
+from trunktune.answers.json_confidence import is_field_right
+from trunktune.answers.json_text import read_json
 from trunktune.flow.calibrate import calibrate
 from trunktune.models.stored import TunedModel
 from trunktune.runtime.local_files import scratch_folder

@@ -1,7 +1,6 @@
 """The options that several commands share, and the config that they name."""
 
 import functools
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,25 +71,18 @@ def check_summary(summary: Path | None, file: "ConfigFile") -> None:
     """Refuse a `--summary` that cannot be written, before the run rather than after it."""
     from trunktune.data.addresses import data_suffix
     from trunktune.flow.input_files import input_files
-    from trunktune.runtime.outputs import check_output
+    from trunktune.runtime.outputs import check_output, is_summary
 
     if summary is None:
         return
     check_output(summary, input_files(file))
-    if summary.is_file() and data_suffix(summary.name) and not _is_summary_or_empty(summary):
-        raise UserError(
-            f"--summary: {summary} exists and is not an earlier summary, so it will not be "
-            "replaced. Name another file."
-        )
-
-
-def _is_summary_or_empty(path: Path) -> bool:
-    content = path.read_bytes()
-    try:
-        document = json.loads(content)
-    except ValueError:
-        return not content
-    return isinstance(document, dict) and "run_id" in document
+    if summary.is_file() and data_suffix(summary.name) and summary.stat().st_size:
+        with summary.open("rb") as earlier:
+            if not is_summary(earlier):
+                raise UserError(
+                    f"--summary: {summary} exists and is not an earlier summary, so it will not "
+                    "be replaced. Name another file."
+                )
 
 
 config_option = click.option(

@@ -84,14 +84,13 @@ def test_a_confidence_that_is_not_calibrated_is_left_empty(depot, caplog):
     assert caplog.text.count("data.validation_fraction") == 1
 
 
-def test_json_without_a_calibration_gives_the_true_reason(depot):
+def test_json_without_a_calibration_has_no_confidence_and_says_why(depot):
     stored = depot.model(
         prompt={"output": '{{"by": "{a}"}}'}, answers={"type": "json"}, training={"max_steps": 1}
     )
-    assert "data.validation_fraction" in Model(stored.path).notes[0]
-    earlier = Model(changed(stored, omissions=[]).path, max_new_tokens=8)
-    assert "did not calibrate JSON" in earlier.notes[0]
-    (answer,) = earlier.predict([{"q": "parcel 1 is light"}])
+    model = Model(stored.path, max_new_tokens=8)
+    assert "not calibrated" in model.notes[0]
+    (answer,) = model.predict([{"q": "parcel 1 is light"}])
     assert answer["confidence"] is answer["field_confidence"] is None
 
 

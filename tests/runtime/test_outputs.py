@@ -116,10 +116,10 @@ def test_other_files_in_the_data_folder_can_be_written(tmp_path, config_file, na
 
 def test_a_summary_replaces_no_data_file_even_if_the_config_does_not_name_it(tmp_path, config_file):
     """With `--data`, the config's own data is such a file."""
-    (tmp_path / "records.json").write_text('[{"run_id": 1}]')
+    (tmp_path / "records.json").write_text('{"run_id": "1", "loss": 2}')
     for data in (tmp_path / "records.json", write_rows(tmp_path / "other.csv", colour_rows(3))):
         with pytest.raises(UserError, match=data.name):
             check_summary(data, config_file)
-    for earlier in ("", '{"run_id": "1"}'):
+    for earlier in ("", '{"run_id": "1", "model_version": "1"}'):
         (tmp_path / "summary.json").write_text(earlier)
         check_summary(tmp_path / "summary.json", config_file)

@@ -21,13 +21,7 @@ from trunktune.answers.answer_type import (
 )
 from trunktune.answers.confidence import fit_scaling
 from trunktune.answers.decoding import Reply
-from trunktune.answers.json_confidence import (
-    field_confidence,
-    fit_fields,
-    is_same_json,
-    read_json,
-    whole_evidence,
-)
+from trunktune.answers.json_confidence import field_confidence, fit_fields, whole_evidence
 from trunktune.answers.json_decoder import JsonDecoder
 from trunktune.answers.json_grammar import AnswerWriter, with_sets_as_lists
 from trunktune.answers.json_key_order import reorder_schema, sort_keys_by_schema
@@ -38,8 +32,10 @@ from trunktune.answers.json_text import (
     SEPARATOR_STYLES,
     Schema,
     format_json,
+    is_same_json,
     matching_separators,
     parse_json,
+    read_json,
 )
 from trunktune.answers.json_validation import SchemaValidator, parse_schema
 from trunktune.answers.served_schema import served_schema

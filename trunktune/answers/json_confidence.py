@@ -12,7 +12,7 @@ import numpy as np
 from trunktune.answers.confidence import advised_thresholds, fit_scaling
 from trunktune.answers.decoding import Reply
 from trunktune.answers.json_key_order import listed_keys
-from trunktune.answers.json_text import Schema
+from trunktune.answers.json_text import Schema, is_same_json, read_json
 from trunktune.models.calibration import (
     FLOAT32_STEP,
     FieldCalibration,
@@ -105,25 +105,6 @@ def _members(text: bytes, start: int) -> Iterator[_Member]:
         key = json.loads(text[key_start:key_end])
         yield _Member(key, key_start, key_end, value_start, value_end)
         key_start = next_value(value_end)
-
-
-def is_same_json(first: Any, second: Any) -> bool:
-    """Compare as `json_match` does: 1.0 is 1 but not true, and only a list's order matters."""
-    if isinstance(first, dict) and isinstance(second, dict):
-        return first.keys() == second.keys() and all(
-            is_same_json(value, second[key]) for key, value in first.items()
-        )
-    if isinstance(first, list) and isinstance(second, list):
-        return len(first) == len(second) and all(map(is_same_json, first, second))
-    return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
-
-
-def read_json(text: str) -> Any:
-    """Return the text's value. If it is no JSON, return NaN, which equals no value."""
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return math.nan
 
 
 def is_field_right(key: str, answer: Any, reference: Any) -> bool:

@@ -8,7 +8,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from trunktune.answers.json_text import Schema, item_schema, member_schema, resolve_reference
+from trunktune.answers.json_schema_parts import (
+    Branches,
+    item_schema,
+    member_schema,
+    schema_parts,
+)
+from trunktune.answers.json_text import Schema
 from trunktune.answers.json_validation import SchemaValidator
 
 MAX_ORDERS_MERGED = 1000
@@ -91,31 +97,11 @@ def _listed_keys(parts: list[Schema], keyword: str) -> list[str]:
     return [key for part in parts for key in part.get(keyword, ())]
 
 
-def _parts_for(value: Any, schema: Any, root: Schema, above: tuple[int, ...] = ()) -> list[Schema]:
-    """Return the schema and what it reaches through `$ref`, `allOf` and the value's union branch.
-
-    They come in the order in which llguidance joins their keys. `above` breaks a circular `$ref`.
-    """
-    if not isinstance(schema, dict) or id(schema) in above:
-        return []
-    above = (*above, id(schema))
-    parts = []
-    for keyword, content in schema.items():
-        if keyword == "properties":
-            parts.append(schema)
-        elif keyword == "$ref":
-            parts += _parts_for(value, resolve_reference(content, root), root, above)
-        elif keyword == "allOf":
-            parts += [part for item in content for part in _parts_for(value, item, root, above)]
-        elif keyword in ("anyOf", "oneOf"):
-            branches = [(branch, _parts_for(value, branch, root, above)) for branch in content]
-            parts += _best_branch(value, branches, root)
-    return parts if "properties" in schema else [*parts, schema]
+def _parts_for(value: Any, schema: Any, root: Schema) -> list[Schema]:
+    return schema_parts(schema, root, lambda branches: _best_branch(value, branches, root))
 
 
-def _best_branch(
-    value: Any, branches: list[tuple[Any, list[Schema]]], root: Schema
-) -> list[Schema]:
+def _best_branch(value: Any, branches: Branches, root: Schema) -> list[Schema]:
     """Return the parts of the branch that the value follows. Of several, the nearest keys win."""
     branches = [(branch, parts) for branch, parts in branches if branch != {"type": "null"}]
     if len(branches) > 1:

@@ -8,7 +8,8 @@ import numpy as np
 from trunktune.answers.answer_type import ScoredAnswer
 from trunktune.answers.confidence import calibration_error
 from trunktune.answers.coverage import Coverage, coverage_at, measure_coverage
-from trunktune.answers.json_confidence import is_field_right, is_same_json, read_json
+from trunktune.answers.json_confidence import is_field_right
+from trunktune.answers.json_text import is_same_json, read_json
 from trunktune.artifacts import Stored
 from trunktune.models.calibration import Calibration, Threshold
 

@@ -13,14 +13,13 @@ from jsonschema import Draft202012Validator
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from trunktune.answers.json_text import (
-    SEPARATOR_STYLES,
-    Schema,
-    format_json,
+from trunktune.answers.json_schema_parts import (
     item_schema,
     member_schema,
     resolve_reference,
+    schema_parts,
 )
+from trunktune.answers.json_text import SEPARATOR_STYLES, Schema, format_json
 
 Place = tuple[Schema, ...]
 """All the parts of a schema that a value at one path may have to follow, in any union's branch."""
@@ -112,7 +111,7 @@ class SchemaSets:
     def _place(self, schemas: list[Any]) -> Place:
         for schema in schemas:
             if id(schema) not in self._parts:
-                self._parts[id(schema)] = tuple(_all_parts(schema, self._schema))
+                self._parts[id(schema)] = tuple(schema_parts(schema, self._schema))
         parts = {id(part): part for schema in schemas for part in self._parts[id(schema)]}
         return tuple(parts.values())
 
@@ -189,18 +188,6 @@ class SetTracker:
                 _Container(place, member + 1 if isinstance(member, int) else "", unused)
             )
         return True
-
-
-def _all_parts(schema: Any, root: Schema, above: tuple[int, ...] = ()) -> Iterator[Schema]:
-    """Yield the schema and all that it reaches for the same value. `above` breaks a circle."""
-    if not isinstance(schema, dict) or id(schema) in above:
-        return
-    yield schema
-    reached = [part for keyword in _COMBINATORS for part in schema.get(keyword, ())]
-    if "$ref" in schema:
-        reached.append(resolve_reference(schema["$ref"], root))
-    for part in reached:
-        yield from _all_parts(part, root, (*above, id(schema)))
 
 
 def _listed_values(schema: Any, root: Schema, above: tuple[int, ...] = ()) -> list[Any] | None:

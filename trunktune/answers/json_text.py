@@ -1,13 +1,9 @@
-"""Parse and write JSON answers, keeping each number as it was typed, and look into a schema."""
+"""Parse, compare and write JSON answers, keeping each number as it was typed."""
 
 import json
-import re
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
-
-from referencing import Registry, Resource
-from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT202012
 
 from trunktune.data.cells import BadRecord, FloatWithText, check_value, too_deep_error
 
@@ -33,7 +29,7 @@ def parse_json(text: str) -> Any:
         value = json.loads(
             text,
             parse_float=FloatWithText,
-            parse_constant=_reject_constant,
+            parse_constant=reject_constant,
             object_pairs_hook=_dict_without_duplicates,
         )
     except ValueError as error:
@@ -42,6 +38,25 @@ def parse_json(text: str) -> Any:
         raise too_deep_error() from None
     check_value(value)
     return value
+
+
+def read_json(text: str) -> Any:
+    """Return the text's value. If it is no JSON, return NaN, which equals no value."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return math.nan
+
+
+def is_same_json(first: Any, second: Any) -> bool:
+    """Compare as `json_match` does: 1.0 is 1 but not true, and only a list's order matters."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(
+            is_same_json(value, second[key]) for key, value in first.items()
+        )
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(is_same_json, first, second))
+    return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
 
 
 def format_json(value: Any, separators: Separators) -> str:
@@ -80,30 +95,6 @@ def matching_separators(text: str, value: Any) -> list[Separators]:
     ]
 
 
-def member_schema(object_schema: Schema, key: str) -> Any:
-    if key in object_schema.get("properties", ()):
-        return object_schema["properties"][key]
-    for pattern, schema in object_schema.get("patternProperties", {}).items():
-        if re.search(pattern, key):
-            return schema
-    return object_schema.get("additionalProperties")
-
-
-def item_schema(array_schema: Schema, index: int) -> Any:
-    prefix_items = array_schema.get("prefixItems", ())
-    return prefix_items[index] if index < len(prefix_items) else array_schema.get("items")
-
-
-def resolve_reference(reference: str, root: Schema) -> Any:
-    """Return the part of `root` that a `$ref` names, or None. Validation reports a broken one."""
-    resource = Resource.from_contents(root, default_specification=DRAFT202012)
-    try:
-        # A registry without a `retrieve` function never reads a file or the network.
-        return Registry().resolver_with_root(resource).lookup(reference).contents
-    except (Unresolvable, TypeError, ValueError):  # A pointer may run into a list or a scalar.
-        return None
-
-
 def _scalar_text(value: Any) -> str:
     if isinstance(value, FloatWithText):
         return value.text
@@ -117,5 +108,6 @@ def _dict_without_duplicates(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]
     return members
 
 
-def _reject_constant(constant: str) -> NoReturn:
+def reject_constant(constant: str) -> NoReturn:
+    """Reject NaN and Infinity, which Python's parser would otherwise accept."""
     raise ValueError(f"JSON does not allow {constant} as a number")

@@ -12,7 +12,8 @@ from typing import Any
 from jsonschema import Draft202012Validator
 
 from trunktune.answers.json_grammar import decodable_schema
-from trunktune.answers.json_text import Schema, resolve_reference
+from trunktune.answers.json_schema_parts import resolve_reference
+from trunktune.answers.json_text import Schema
 from trunktune.answers.served_pattern import MAX_REPETITIONS, served_pattern
 
 MAX_EARLY_OPTIONAL_KEYS = 5

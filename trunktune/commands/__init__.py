@@ -1,1 +1,1 @@
-"""The work behind `init`, `audit`, `plan`, `sweep` and `generate`. Nothing here prints."""
+"""The work behind the commands that need more than the flow, with one package for each."""

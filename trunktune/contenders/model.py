@@ -88,19 +88,10 @@ class Model(LocalModel):
         """What the user should know about all of its answers."""
         if self.spec.calibration or not self.answer_type.has_confidence:
             return []
-        # A run that has too few validation records says so among its omissions.
-        is_explained = any("no confidence" in note for note in self.stored.manifest.omissions)
-        if self.answer_type.has_field_confidence and not is_explained:
-            is_export = self.path != self.stored.path  # An export leaves the omissions out.
-            other_cause = "had too few validation records, or " if is_export else ""
-            return [
-                f"The confidence is left empty, because this model {other_cause}was stored by a "
-                "release that did not calibrate JSON answers. Train it again to get one."
-            ]
         return [
-            "The confidence is left empty, because this model is not calibrated. That takes "
-            f"{MIN_CALIBRATION_RECORDS} validation records. Add data or raise "
-            "data.validation_fraction, and train again."
+            "The confidence is left empty, because this model is not calibrated. Train it again "
+            f"with at least {MIN_CALIBRATION_RECORDS} validation records. If it had fewer, add "
+            "data or raise data.validation_fraction."
         ]
 
     def answer(self, records: Iterable[Any]) -> list[str]:
@@ -137,20 +128,18 @@ class Model(LocalModel):
         answered = self.reply(list(asked.values()), self.token_limit) if asked else []
         replies = dict(zip(asked, answered, strict=True))
         in_order = [replies.get(index, Reply("", "not_asked")) for index in range(len(questions))]
-        results = []
-        for question, reply in zip(questions, in_order, strict=True):
-            fields = self.output_fields(reply)
-            if reply.calls or (question and question.conversation.tools):
-                fields["tool_calls"] = list(reply.calls)
-            results.append((fields, self._problem_with(reply)))
-        return results
+        return [
+            (self.output_fields(reply, question), self._problem_with(reply))
+            for question, reply in zip(questions, in_order, strict=True)
+        ]
 
     def prompt_for(self, question: Question) -> Ids:
         """Return the prompt's ids. However the question was made, it is redacted as in training."""
         redacted = self.redactor.prompts_in(question.conversation)
         return super().prompt_for(replace(question, conversation=redacted))
 
-    def output_fields(self, reply: Reply) -> dict[str, Any]:
+    def output_fields(self, reply: Reply, question: Question | None = None) -> dict[str, Any]:
+        """Return the reply as `predict` gives it. A question with tools always has `tool_calls`."""
         fields: dict[str, Any] = {"prediction": self.answer_type.output_value(reply.text)}
         if self.answer_type.has_confidence:
             # Without calibration it is the model's own probability, which is often far too high.
@@ -161,6 +150,8 @@ class Model(LocalModel):
             fields["field_confidence"] = None if fields["confidence"] is None else rounded
         if reply.ending == "token_limit":
             fields["truncated"] = True
+        if reply.calls or (question and question.conversation.tools):
+            fields["tool_calls"] = list(reply.calls)
         return fields
 
     def unmerged(self) -> Self:

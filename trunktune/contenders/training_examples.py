@@ -53,12 +53,8 @@ class ExampleSearch:
     """Finds the examples that are most similar to a question."""
 
     def __init__(self, training: list[Question], with_system: bool) -> None:
-        self._training = training
+        self.training = training
         self._with_system = with_system
-
-    @cached_property
-    def training(self) -> list[Question]:
-        return self._training
 
     @property
     def training_features(self) -> Any:
@@ -102,15 +98,14 @@ class TrainingExamples(ExampleSearch):
         self.history = history
         self._turns = turns
         self._identity = manifest.identity
-        self._with_system = manifest.system_text_is_in_question
         self._test_hashes = {
             conversation.prompt_hashes(self._identity)[question.index]
             for conversation in evaluated.conversations("test")
             for question in scored_questions(conversation, turns)
         }
+        super().__init__(self._load_training(), manifest.system_text_is_in_question)
 
-    @cached_property
-    def training(self) -> list[Question]:
+    def _load_training(self) -> list[Question]:
         questions = self.load_split("train")
         if not questions:
             raise UserError(
@@ -129,11 +124,12 @@ class TrainingExamples(ExampleSearch):
         return [question for _, question in sorted(sample)]
 
     def _usable_questions(self, split: str) -> Iterator[Question]:
+        with_system = self.history.manifest.system_text_is_in_question
         for conversation in self.history.task_conversations(split):
             hashes = conversation.prompt_hashes(self._identity)
             for question in scored_questions(conversation, self._turns):
                 answer = question.answer
                 has_answer = answer.trained and not answer.is_empty and not question.is_raw_text
                 is_tested = hashes[question.index] in self._test_hashes
-                if has_answer and not is_tested and not question.is_blank(self._with_system):
+                if has_answer and not is_tested and not question.is_blank(with_system):
                     yield question

@@ -3,7 +3,6 @@
 One may be more data, which must not go unread. Or a command wrote it there, and it is no data.
 """
 
-import re
 from collections.abc import Collection
 
 from trunktune.data.addresses import data_suffix
@@ -11,17 +10,17 @@ from trunktune.data.cells import BadRecord
 from trunktune.data.io import read_rows
 from trunktune.data.io.data_file import DataFile
 from trunktune.errors import UserError
+from trunktune.runtime.outputs import is_summary
 
 AUDIT_COLUMNS = ("origin", "split", "kind", "suggestion", "reason")
 """`audit` adds these to the columns of a suspect record."""
-_SUMMARY_OPENING = re.compile(rb'\{\s*"run_id": "[^"]*",\s*"model_version":')
 
 
 def is_own_output(file: DataFile) -> bool:
     """Return whether the file is a `--summary`, an audit, or answers without their references."""
     if data_suffix(file.name) == "json":
         with file.open_bytes() as stream:
-            if _SUMMARY_OPENING.match(stream.read(200)):
+            if is_summary(stream):
                 return True
     columns = _first_columns(file)
     if columns is None:

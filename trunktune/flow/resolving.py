@@ -19,7 +19,7 @@ def pin_revisions(config: Config) -> Config:
     """Replace each Hub branch by its commit, so that a stored adapter always finds its base."""
 
     def pin(section: SectionT, key: str, model_id: str | None, revision: str | None) -> SectionT:
-        commit = resolve_commit(key, model_id, revision) if model_id else model_id
+        commit = resolve_commit(key, model_id, revision) if model_id else None
         return section.model_copy(update={"revision": commit})
 
     base = config.base_model

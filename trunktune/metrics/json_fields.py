@@ -4,7 +4,9 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any
+
+from trunktune.answers.json_text import reject_constant
 
 Field = tuple[str, str]
 """The path to a leaf, such as `items[0].name`, and the leaf's value as JSON."""
@@ -21,7 +23,7 @@ def parse_fields(text: str) -> Fields | None:
     """
     try:
         parts = _TOOL_CALL.findall(text) or [text]
-        values = [json.loads(part, parse_constant=_reject_constant) for part in parts]
+        values = [json.loads(part, parse_constant=reject_constant) for part in parts]
         return Counter(_leaves(values[0] if len(values) == 1 else values, ""))
     except (ValueError, RecursionError):
         return None
@@ -166,8 +168,3 @@ def _leaves(value: Any, path: str) -> Iterator[Field]:
         if isinstance(value, float) and value.is_integer():
             value = int(value)
         yield path, json.dumps(value, ensure_ascii=False)
-
-
-def _reject_constant(constant: str) -> NoReturn:
-    """Reject NaN and Infinity, which Python's parser would otherwise accept."""
-    raise ValueError(f"{constant} is not JSON")

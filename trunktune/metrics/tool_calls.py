@@ -1,13 +1,13 @@
 """Compare the tool calls of an answer with those that were due, whatever notation they had."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from trunktune.answers.json_text import is_same_json
 from trunktune.data.questions import Item
 from trunktune.data.tool_calls import Call
 from trunktune.metrics.metric import Attempt, Evidence, Metric
@@ -43,20 +43,18 @@ def _compare(made: Sequence[Call], due: Sequence[Call]) -> CallOutcome:
         return CallOutcome.NEEDLESS_CALL
     if made_names != due_names:
         return CallOutcome.WRONG_TOOL
-    if sorted(map(_comparable, made)) != sorted(map(_comparable, due)):
+    if not _are_same_calls(made, due):
         return CallOutcome.WRONG_ARGUMENTS
     return CallOutcome.RIGHT_CALL if due else CallOutcome.RIGHTLY_NO_CALL
 
 
-def _comparable(call: Call) -> str:
-    """Write a call so that key order is lost and 1.0 is 1. Python's `==` would take True for 1."""
-    with_integers = json.loads(json.dumps(call), parse_float=_integer_if_whole)
-    return json.dumps(with_integers, sort_keys=True)
+def _are_same_calls(made: Sequence[Call], due: Sequence[Call]) -> bool:
+    """Return whether each call that is due was made as often as it is due, in any order."""
 
+    def count(call: Call, calls: Sequence[Call]) -> int:
+        return sum(is_same_json(call, other) for other in calls)
 
-def _integer_if_whole(text: str) -> Any:
-    number = float(text)
-    return int(number) if number.is_integer() else number
+    return all(0 < count(call, made) == count(call, due) for call in due)
 
 
 class _CallMetric(Metric):

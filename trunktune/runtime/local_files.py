@@ -15,6 +15,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
+from trunktune.runtime.error_causes import is_full_disk
+
 MIN_FREE_BYTES = 2**16
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
 _removals: ContextVar[ExitStack | None] = ContextVar("removals", default=None)
@@ -72,7 +74,7 @@ def report_full_disk(folder: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if "No space left" in str(error) or shutil.disk_usage(folder).free < MIN_FREE_BYTES:
+        if is_full_disk(error) or shutil.disk_usage(folder).free < MIN_FREE_BYTES:
             path = getattr(error, "filename", None) or folder
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
         raise

@@ -1,15 +1,18 @@
 """Write a file for the user, so that no failure and no mistaken path costs them another one."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from filelock import FileLock, Timeout
 
 from trunktune.errors import UserError
+
+_SUMMARY_OPENING = re.compile(rb'\{\s*"run_id": "[^"]*",\s*"model_version":')
 
 
 class OutputChangedError(UserError):
@@ -25,6 +28,11 @@ def is_stream(path: Path) -> bool:
     if not path.exists() or path.is_dir():
         return False
     return not path.is_file() or path.parent in (Path("/dev"), Path("/dev/fd"))
+
+
+def is_summary(file: IO[bytes]) -> bool:
+    """Return whether the file begins as one that `--summary` has written."""
+    return bool(_SUMMARY_OPENING.match(file.read(200)))
 
 
 def check_output(path: Path, inputs: Iterable[Path], overwrite: bool = True) -> None:

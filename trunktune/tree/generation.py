@@ -26,7 +26,7 @@ from trunktune.tree.kv_cache import (
 from trunktune.tree.merge import Ids, shared_length
 from trunktune.tree.padded_generation import decode_padded, padded_batches
 from trunktune.tree.rounding import SIZE_MULTIPLE
-from trunktune.tree.static_decoder import decodes_statically, exclusive_use_of, static_decoder_for
+from trunktune.tree.static_decoder import exclusive_use_of, static_decoder_for
 
 ROWS_SHARE = 0.875
 """The share of a static cache that a batch's rows may fill."""
@@ -62,7 +62,7 @@ def generate(
     decode = _decode_together if uses_tree_attention(model) else decode_padded
     advance = advance or (lambda _: None)
     with exclusive_use_of(model.device), static_decoder_for(model, decoding) as static:
-        for indices in batches_for(model, prompts, answerable, decoding):
+        for indices in batches_for(model, prompts, answerable, decoding, static is not None):
             batch = [rows[index] for index in indices]
             if not (static and static.try_to_decode(model, batch, decoding, advance)):
                 decode(model, batch, decoding, advance)
@@ -74,10 +74,14 @@ def context_length(model: PreTrainedModel) -> int:
 
 
 def batches_for(
-    model: PreTrainedModel, prompts: Sequence[Ids], indices: list[int], decoding: Decoding
+    model: PreTrainedModel,
+    prompts: Sequence[Ids],
+    indices: list[int],
+    decoding: Decoding,
+    is_static: bool,
 ) -> Iterator[list[int]]:
     """Group the indices of the prompts that this model answers together."""
-    if decodes_statically(model):
+    if is_static:
         # A static cache is allocated whole, so leave room for the prefix and for rounding up.
         for_rows = replace(decoding, cache_tokens=int(ROWS_SHARE * decoding.cache_tokens))
         return batch_by_length(prompts, indices, for_rows, SIZE_MULTIPLE)

@@ -192,8 +192,7 @@ class _TeachersExamples(TrainingExamples):
     Only the test split stays out, as its answers would reach the student through the new labels.
     """
 
-    @cached_property
-    def training(self) -> list[Question]:
+    def _load_training(self) -> list[Question]:
         questions = [*self.load_split("train"), *self.load_split("validation")]
         if not questions:
             raise UserError(

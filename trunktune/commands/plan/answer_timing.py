@@ -96,7 +96,9 @@ class AnswerTimer:
 
     def _batches(self, prompts: Sequence[Ids]) -> list[list[int]]:
         indices = list(range(len(prompts)))
-        return list(batches_for(self.base.network, prompts, indices, self.decoding))
+        network = self.base.network
+        is_static = decodes_statically(network)
+        return list(batches_for(network, prompts, indices, self.decoding, is_static))
 
     def _tokens_read(self, rows: Sequence[Ids]) -> int:
         """Only a tree reads a shared prefix once."""
