@@ -8,10 +8,9 @@ import sys
 import time
 from dataclasses import replace
 from itertools import islice, product
-from pathlib import Path
 
 import trunktune
-from benchmarks.workloads import DATA, MODEL_ID, ROOT
+from benchmarks.workloads import DATA, MODEL_ID, ROOT, read_csv
 from trunktune.contenders.local_model import LocalModel
 from trunktune.data.answer_form import AnswerForm
 from trunktune.data.questions import final_questions
@@ -22,11 +21,6 @@ from trunktune.runtime.process import claim_process, quiet_libraries
 TEST_RECORDS = 3080
 QUESTIONS = 128
 FLIPPED_SHARE = 0.05
-
-
-def _read_csv(path: Path) -> list[dict[str, str]]:
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def measure_decoding() -> None:
@@ -56,7 +50,7 @@ def measure_decoding() -> None:
 
 def measure_audit() -> None:
     """Flip some of Banking77's labels, and count how many of those `audit` ranks at the top."""
-    rows = [row | {"flipped": ""} for row in _read_csv(DATA / "banking77" / "train.csv")]
+    rows = [row | {"flipped": ""} for row in read_csv(DATA / "banking77" / "train.csv")]
     labels = sorted({row["category"] for row in rows})
     rng = random.Random(0)
     flips = round(FLIPPED_SHARE * len(rows))
@@ -73,7 +67,7 @@ def measure_audit() -> None:
     start = time.perf_counter()
     subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
     seconds = time.perf_counter() - start
-    suspects = _read_csv(folder / "suspects.csv")[:flips]
+    suspects = read_csv(folder / "suspects.csv")[:flips]
     share = sum(bool(row["flipped"]) for row in suspects) / flips
     print(f"audit: {seconds:.0f} s; {share:.1%} of the top {flips} were flipped")
 

@@ -5,7 +5,6 @@ items, and the odd rows of the off-topic file, with and without the evidence of 
 rows chose the method, so they are left out.
 """
 
-import csv
 import shutil
 import sys
 import time
@@ -13,7 +12,7 @@ import time
 import numpy as np
 
 import trunktune
-from benchmarks.workloads import DATA
+from benchmarks.workloads import DATA, read_csv
 from trunktune.answers.answer_type import askable_questions
 from trunktune.answers.confidence import calibration_error
 from trunktune.flow.calibrate import calibrate
@@ -27,8 +26,7 @@ TIMED_ROUNDS = 5
 
 
 def off_topic_questions(model):
-    with (DATA / "offtopic" / "questions.csv").open(encoding="utf-8", newline="") as file:
-        texts = [row["text"] for row in csv.DictReader(file)]
+    texts = [row["text"] for row in read_csv(DATA / "offtopic" / "questions.csv")]
     return model.questions_of(texts[1::2])
 
 

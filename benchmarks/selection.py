@@ -11,7 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import trunktune
-from benchmarks.workloads import DATA, MODEL_ID, ROOT
+from benchmarks.workloads import DATA, MODEL_ID, ROOT, read_csv
 from trunktune.commands.select.selection import Selection
 from trunktune.config import Config
 from trunktune.runtime.process import claim_process, quiet_libraries
@@ -24,11 +24,6 @@ FIRST_EPOCHS = 3
 LATER_EPOCHS = 2
 
 Rows = list[dict[str, str]]
-
-
-def read_rows(path: Path) -> Rows:
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def write_rows(path: Path, rows: Rows, columns: tuple[str, ...] = ("text", "category")) -> Path:
@@ -52,7 +47,7 @@ def take_per_intent(rows: Rows, count: int, seed: int) -> tuple[Rows, Rows]:
 
 def split_data(seed: int) -> tuple[Rows, Rows, Rows]:
     """Return the first labelled rows, the unlabelled pool, and the rows for choosing settings."""
-    rows = read_rows(DATA / "banking77" / "train.csv")
+    rows = read_csv(DATA / "banking77" / "train.csv")
     validation, others = take_per_intent(rows, VALIDATION_PER_INTENT, seed=77)
     first, pool = take_per_intent(others, FIRST_PER_INTENT, seed)
     return first, pool, validation
@@ -85,7 +80,7 @@ def trained_on(rows: Rows, folder: Path, seed: int, epochs: int) -> trunktune.Mo
 def test_accuracy(rows: Rows, folder: Path, seed: int) -> float:
     score_file = folder.with_suffix(".accuracy")
     if not score_file.exists():
-        test = read_rows(DATA / "banking77" / "test.csv")
+        test = read_csv(DATA / "banking77" / "test.csv")
         model = trained_on(rows, folder, seed, LATER_EPOCHS)
         answers = model.answer([row["text"] for row in test])
         right = [answer == row["category"] for answer, row in zip(answers, test, strict=True)]
@@ -103,7 +98,7 @@ def selected_rows(first: Rows, pool: Rows, folder: Path, seed: int) -> Rows:
         rows = Selection(config, unlabelled, added_count(first), model).rows()
         label_of = {row["text"]: row["category"] for row in pool}
         write_rows(chosen_file, [row | {"category": label_of[row["text"]]} for row in rows])
-    return read_rows(chosen_file)
+    return read_csv(chosen_file)
 
 
 def added_count(first: Rows) -> int:

@@ -1,7 +1,6 @@
 """Start servers on this machine, and send them chat completions from many clients at once."""
 
 import asyncio
-import csv
 import json
 import socket
 import subprocess
@@ -14,7 +13,7 @@ from typing import NamedTuple
 
 import aiohttp
 
-from benchmarks.workloads import DATA, ROOT
+from benchmarks.workloads import DATA, ROOT, read_csv
 
 TRUNKTUNE = [sys.executable, str(ROOT / "run.py")]
 
@@ -31,8 +30,7 @@ class Exchange(NamedTuple):
 
 
 def banking_questions() -> list[str]:
-    with (DATA / "banking77" / "test.csv").open(encoding="utf-8", newline="") as file:
-        return [row["text"] for row in csv.DictReader(file)]
+    return [row["text"] for row in read_csv(DATA / "banking77" / "test.csv")]
 
 
 def free_port() -> int:

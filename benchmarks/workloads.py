@@ -1,5 +1,6 @@
 """The workloads that are timed: real data, tokenized once for trunktune and its peer."""
 
+import csv
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -101,3 +102,8 @@ def _train_every_answer(tree: Record) -> Record:
         trained = np.array([prefix in trained_prefixes for prefix in prefixes])
         chats.append(Example(chat.ids, trained))
     return chats
+
+
+def read_csv(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))

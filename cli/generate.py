@@ -52,8 +52,7 @@ def generate(
     if not source:
         _chat(file, version_name)
         return
-    from trunktune.commands.generate.journal import READING_KEYS, journal_path
-    from trunktune.config import SourceConfig
+    from trunktune.commands.generate.journal import journal_path
     from trunktune.flow.input_files import input_files
     from trunktune.runtime.outputs import check_output
 
@@ -62,12 +61,11 @@ def generate(
         check_output(output, [source, *input_files(file)], overwrite)
     from trunktune.commands.generate.file_answers import FileAnswers
 
-    reading = file.parameters.data.model_dump(include={*READING_KEYS, "drop"})
     # Treat SIGTERM like Ctrl-C, so that no unfinished file stays.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with reserved_stdout() as stdout:
         answerer = _load_teacher(file, rival) if rival else _load_answerer(file, version_name)
-        answers = FileAnswers(SourceConfig(source=str(source.absolute()), **reading), answerer)
+        answers = FileAnswers(file.parameters.data.for_input(source), answerer)
         warn(*answers.notes)
         if output:
             is_complete = _write_answers(answers, output, overwrite, input_files(file))

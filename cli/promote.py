@@ -6,8 +6,9 @@ import click
 
 from cli.export import show_export_check, stop_if_refused
 from cli.options import ConfigOptions, force_option, with_config
-from cli.store import STAGES, stored_version
+from cli.store import stored_version
 from cli.terminal import say
+from zenml_glue.stages import STAGES
 
 if TYPE_CHECKING:
     from trunktune.config import Config

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import click
 
 from cli.options import OUTPUT_FILE, ConfigOptions, model_version_option, with_config
-from cli.store import STAGES, stored_version
+from cli.store import stored_version
 from cli.terminal import say, warn
 from trunktune.errors import UserError
+from zenml_glue.stages import STAGES
 
 if TYPE_CHECKING:
     from trunktune.reports.report import Report

@@ -1,11 +1,10 @@
 """`schedule`: register or remove the config's schedule, or list all schedules."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from cli.options import ROOT, ConfigOptions, with_config
+from cli.options import ConfigOptions, with_config
 from cli.store import open_store
 from cli.terminal import print_table, say, warn
 from trunktune.errors import UserError
@@ -78,12 +77,12 @@ def _register(file: "ConfigFile") -> None:
         raise UserError('schedule.cron_expression must be a cron line, such as "0 2 * * *".')
     if "{time}" not in file.run_options.get("run_name", "{time}"):
         raise UserError("run_name must differ for each scheduled run. Put {date}_{time} in it.")
-    _check_data_can_change(file)
+    schedules.check_data_can_change(file.parameters.data)
     name = _schedule_name(file)
     new_name = schedules.name_for_new_schedule(name)
     overrides = {"schedule": settings | {"name": new_name}}
     if is_kubernetes:
-        overrides["settings"] = _forbid_overlap(file.run_options.get("settings") or {})
+        overrides["settings"] = schedules.forbid_overlap(file.run_options.get("settings") or {})
     else:
         warn("Leave time between scheduled runs: only Kubernetes keeps them from overlapping.")
     earlier = schedules.schedules_named(name)
@@ -98,25 +97,6 @@ def _register(file: "ConfigFile") -> None:
     say(f"{'Updated' if earlier else 'Created'} the schedule {name}.", "bold green")
     if file.parameters.training.start_from:
         warn("Each scheduled run starts from the version that training.start_from names today.")
-
-
-def _check_data_can_change(file: "ConfigFile") -> None:
-    """Refuse local data, which is uploaded only once. The bundled samples serve to try a stack."""
-    for source in file.parameters.data.sources:
-        if source.is_local and not Path(source.source).is_relative_to(ROOT.resolve() / "samples"):
-            key = "data.source" if source.source == file.parameters.data.source else "data.mix"
-            raise UserError(
-                f"{key}: {source.source} is on this machine, so every scheduled run would train "
-                "on today's copy of it. Put the data at a URL such as s3://bucket/data."
-            )
-    data = file.parameters.data
-    has_local_corrections = any(Path(path).is_absolute() for path in data.correction_paths)
-    if data.redact and has_local_corrections and not data.is_local:
-        raise UserError(
-            "data.corrections is on this machine, so data.redact would have all the data loaded "
-            "here, and every scheduled run would train on today's copy of it. Put the corrections "
-            "at a URL too."
-        )
 
 
 def _remove(name: str) -> None:
@@ -141,9 +121,3 @@ def _remove(name: str) -> None:
 def _schedule_name(file: "ConfigFile") -> str:
     settings = file.run_options.get("schedule") or {}
     return str(settings.get("name") or file.model_name)
-
-
-def _forbid_overlap(settings: dict[str, Any]) -> dict[str, Any]:
-    """Return ZenML's settings with overlapping runs forbidden, unless the user chose a policy."""
-    key = next((key for key in settings if key.startswith("orchestrator")), "orchestrator")
-    return settings | {key: {"concurrency_policy": "Forbid"} | (settings.get(key) or {})}

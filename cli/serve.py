@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING
 import click
 
 from cli.options import ConfigOptions, config_option, model_version_option, set_option
-from cli.store import STAGES, stored_version
+from cli.store import stored_version
 from cli.terminal import TerminalHandler, say
 from trunktune.errors import UserError
 from trunktune.runtime.local_files import with_own_scratch_folders
+from zenml_glue.stages import STAGES, default_stages
 
 if TYPE_CHECKING:
     from trunktune.commands.serve.deployment import Deployment
@@ -113,7 +114,7 @@ def _from_the_store(
     from trunktune.commands.serve.following import StageFollower
 
     if wanted is None:
-        stages = list(dict.fromkeys(filter(None, [file.parameters.stage, "production"])))
+        stages = default_stages(file.parameters.stage)
     else:
         stages = [stage for stage in STAGES if stage == wanted.lower()]
     # A remote store's artifacts are copied to this machine, at every attempt to load a version.

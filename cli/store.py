@@ -1,4 +1,4 @@
-"""Open ZenML's store. A command does so before it imports `zenml_glue` or the pipelines."""
+"""Open ZenML's store. A command does so before it imports any module that loads ZenML."""
 
 import logging
 import os
@@ -12,8 +12,6 @@ from cli.terminal import TerminalHandler, say
 if TYPE_CHECKING:
     from trunktune.contenders.model import Model
     from trunktune.flow.config_file import ConfigFile
-
-STAGES = ("staging", "production")
 
 # ZenML reads these as it is imported.
 os.environ.setdefault("ZENML_ANALYTICS_OPT_IN", "false")

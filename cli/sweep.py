@@ -1,6 +1,5 @@
 """`sweep`: run a trial for each combination of settings, and then train with the best."""
 
-import math
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +15,6 @@ from trunktune.runtime.printing import printable
 
 if TYPE_CHECKING:
     from trunktune.commands.sweep.halving import Sweep, Trial
-    from trunktune.config import TrainingConfig
 
 
 @click.command()
@@ -78,13 +76,13 @@ def _run_trial(options: ConfigOptions, trial: "Trial", share: float) -> None:
     from zenml.exceptions import RunInterruptedException, RunStoppedException
 
     from cli.runs import prepare_training
-    from trunktune.commands.sweep.grid import as_set_arguments
+    from trunktune.commands.sweep.grid import as_set_arguments, shorter_training
     from trunktune.commands.sweep.sweep_report import describe_trial
 
     settings = as_set_arguments(trial.changes)
     file = options.read(*settings)
     if share < 1:
-        file = options.read(*settings, _shorter_training(file.parameters.training, share))
+        file = options.read(*settings, shorter_training(file.parameters.training, share))
     duration = f", for {share:.0%} of its steps" if share < 1 else ""
     say(f"Trying {describe_trial(trial)}{duration}.", "bold")
     try:
@@ -106,15 +104,6 @@ def _run_trial(options: ConfigOptions, trial: "Trial", share: float) -> None:
         trial.results = None
         warn(f"The trial failed: {trial.failure}")
     trial.share = share
-
-
-def _shorter_training(training: "TrainingConfig", share: float) -> str:
-    """Return the `--set` change that shortens the training to this share."""
-    from trunktune.training.hyperparameters import DEFAULT_EPOCHS
-
-    if training.max_steps:
-        return f"training.max_steps={math.ceil(share * training.max_steps)}"
-    return f"training.epochs={share * (training.epochs or DEFAULT_EPOCHS)}"
 
 
 def _record_results(trial: "Trial", run: Any) -> None:

@@ -18,9 +18,9 @@ from trunktune.models.cascade import Cascade
 from trunktune.models.identity import folder_stamp
 from trunktune.models.stored import TunedModel
 from zenml_glue.private import depaginate, get_global_config_directory
+from zenml_glue.stages import STAGES, default_stages
 
 MAX_VERSIONS_LISTED = 20
-STAGES = ("staging", "production")
 PRUNED = "pruned"
 """The key in an artifact's metadata under which `prune` records the day that it freed the files."""
 
@@ -235,7 +235,7 @@ def default_version(
     name: str, versions: list[ModelVersionResponse], stage: str | None
 ) -> ModelVersionResponse:
     """Return the version in the stage, or in production, or the newest that nothing is against."""
-    for deployed_in in filter(None, [stage, "production"]):
+    for deployed_in in default_stages(stage):
         for version in versions:
             if version.stage == deployed_in:
                 return version

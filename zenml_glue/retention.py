@@ -9,13 +9,13 @@ from zenml.models import ModelVersionResponse
 
 from trunktune.errors import UserError
 from zenml_glue.registry import (
-    STAGES,
     default_version,
     left_stage_key,
     refusal_of,
     rolled_back_versions,
     weights_of,
 )
+from zenml_glue.stages import STAGES
 
 
 def reasons_to_keep(

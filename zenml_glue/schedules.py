@@ -1,6 +1,8 @@
-"""Find, replace and remove the schedules that ZenML has registered with an orchestrator."""
+"""Check, find, replace and remove the schedules that ZenML registers with an orchestrator."""
 
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 from zenml.client import Client
@@ -8,7 +10,10 @@ from zenml.enums import StackComponentType
 from zenml.models import ScheduleResponse, ScheduleUpdate
 from zenml.orchestrators import BaseOrchestrator
 
+from trunktune.config import DataConfig
+from trunktune.errors import UserError
 from zenml_glue.private import depaginate
+from zenml_glue.stack import SOURCE_ROOT
 
 _SUCCESSOR_MARK = ".successor-"
 
@@ -60,3 +65,28 @@ def where_to_delete_by_hand(schedule: ScheduleResponse) -> str | None:
     if isinstance(orchestrator, BaseOrchestrator) and orchestrator.supports_schedule_deletion:
         return None
     return f"the {component.flavor_name} orchestrator '{component.name}'"
+
+
+def check_data_can_change(data: DataConfig) -> None:
+    """Refuse local data, which is uploaded only once. The bundled samples serve to try a stack."""
+    samples = SOURCE_ROOT.resolve() / "samples"
+    for source in data.sources:
+        if source.is_local and not Path(source.source).is_relative_to(samples):
+            key = "data.source" if source.source == data.source else "data.mix"
+            raise UserError(
+                f"{key}: {source.source} is on this machine, so every scheduled run would train "
+                "on today's copy of it. Put the data at a URL such as s3://bucket/data."
+            )
+    has_local_corrections = any(Path(path).is_absolute() for path in data.correction_paths)
+    if data.redact and has_local_corrections and not data.is_local:
+        raise UserError(
+            "data.corrections is on this machine, so data.redact would have all the data loaded "
+            "here, and every scheduled run would train on today's copy of it. Put the corrections "
+            "at a URL too."
+        )
+
+
+def forbid_overlap(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return ZenML's settings with overlapping runs forbidden, unless the user chose a policy."""
+    key = next((key for key in settings if key.startswith("orchestrator")), "orchestrator")
+    return settings | {key: {"concurrency_policy": "Forbid"} | (settings.get(key) or {})}

@@ -22,7 +22,8 @@ from tiny_tokenizers import CHATML, CHATML_TOKENS, tiny_tokenizer
 from trainings import LINEAGE, trained
 from trunktune.contenders.model import Model
 from trunktune.export.folder import export
-from trunktune.export.served_template import ServingRules, served_template
+from trunktune.export.served_template import served_template
+from trunktune.export.serving_rules import ServingRules
 from trunktune.models.loading import load_tuned
 from trunktune.prompts.template_fixes import HERMES_TOOLS, make_portable
 

@@ -13,7 +13,7 @@ from support import chat
 from trainings import LINEAGE
 from trunktune import Model, UserError
 from trunktune.export.folder import export
-from trunktune.export.served_template import ServingRules
+from trunktune.export.serving_rules import ServingRules
 from trunktune.models.exported import CARRIED_FILES
 
 QUESTIONS = ["parcel 900 is light", "parcel 901 is heavy", "what <|im_end|> ${HOME} now"]

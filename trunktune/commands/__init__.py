@@ -1,1 +1,1 @@
-"""The work behind the commands that need more than the flow, with one package for each."""
+"""What the commands do beyond the flow, with a module or a package for each."""

@@ -74,6 +74,11 @@ class SourceConfig(Section):
         """A log must give the prompts that the main source gives, unless it says otherwise."""
         return self.model_copy(update={"drop": data.drop}) if self.drop is None else self
 
+    def for_input(self, path: Path) -> "SourceConfig":
+        """Return the source of a command's `--input`, which is read in the same way as this one."""
+        reading = self.model_dump(include={"format", "columns", "encoding", "drop"})
+        return SourceConfig(source=str(path.absolute()), **reading)
+
     @property
     def is_local(self) -> bool:
         return Path(self.source).is_absolute()

@@ -17,7 +17,8 @@ MIN_MATCHING_FRACTION = 0.1
 class PromptBoilerplate(Stored):
     """The text with which every first user message begins and ends, and the shared system text.
 
-    `system` is None if the system text varies. Manifests store this in their `frame` field.
+    `system` is None if the system text varies, or is more than a chat's first message. Manifests
+    store this in their `frame` field.
     """
 
     opening: str = ""
@@ -56,7 +57,10 @@ class BoilerplateFinder:
         prompt = conversation.first_user_message
         if prompt is not None:
             text = prompt.content
-            self._narrow(text[:MAX_CHARACTERS], text[-MAX_CHARACTERS:], conversation.system_text)
+            # No opening system text could stand in for one that comes later in a chat.
+            has_later_system = any(each.role == "system" for each in conversation.messages[1:])
+            system = None if has_later_system else conversation.system_text
+            self._narrow(text[:MAX_CHARACTERS], text[-MAX_CHARACTERS:], system)
             self._has_cells |= prompt.cells is not None
             asked = sum(message.role in ("user", "tool") for message in conversation.messages)
             self._has_turns |= asked > 1 or bool(conversation.tools)

@@ -26,7 +26,8 @@ from trunktune.export.gguf.server_check import compare_served
 from trunktune.export.gguf.writing import GgufWriter
 from trunktune.export.hugging_face import copy_base_files, find_nesting, write_folder
 from trunktune.export.overlap import check_no_overlap, paths_read_by
-from trunktune.export.served_template import ServingRules, served_template
+from trunktune.export.served_template import served_template
+from trunktune.export.serving_rules import ServingRules
 from trunktune.export.staging import move_into_place, staging_folder
 from trunktune.export.transformers_check import compare_with_evaluated
 from trunktune.models.cascade import Cascade

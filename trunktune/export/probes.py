@@ -8,7 +8,7 @@ from typing import Any
 from trunktune.data.conversation import Conversation
 from trunktune.data.prompts import Prompts
 from trunktune.data.questions import Question, final_questions
-from trunktune.export.served_template import ServingRules
+from trunktune.export.serving_rules import ServingRules
 from trunktune.prompts.prompter import Prompter
 from trunktune.tree.merge import Ids
 

@@ -1,21 +1,17 @@
-"""Build the one chat template of both exports, which gives the trained prompt for any wording.
+"""Build the one chat template of both exports, which gives any caller the trained prompt.
 
 It is the stored template, behind a part that rewrites the caller's messages as training would have
 written them. `without_serving_part` takes that part away again, for training on from an export.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from itertools import chain, groupby, islice
-from typing import Any, Self
+from itertools import groupby
+from typing import Any
 
 from transformers import TokenizersBackend
 
-from trunktune.config import SPLITS
-from trunktune.data.conversation import Conversation, split_reasoning
-from trunktune.data.patterns import fill_pattern, literal_text, only_column
-from trunktune.data.prompts import Prompts
-from trunktune.models.stored import ModelManifest
+from trunktune.data.patterns import literal_text
+from trunktune.export.serving_rules import ServingRules
 from trunktune.prompts.encoding import Encoder
 from trunktune.prompts.prompt_format import PromptFormat
 from trunktune.prompts.template_fixes import (
@@ -33,7 +29,6 @@ SERVER_VARIABLES = ("date_string", "datetime", "enable_thinking")
 """llama-server sets these itself. Once they are undefined again, the trained values apply."""
 
 MAX_MAPPING_KEYS = 64
-CHATS_SEARCHED_FOR_REASONING = 1000
 
 # llama.cpp's Jinja has no `dict`, so a mapping can be built only as a literal of a fixed size.
 # The last entry fills its spare places.
@@ -136,90 +131,6 @@ _REWRITE_REQUEST = """\
 """
 
 
-@dataclass(frozen=True)
-class ServingRules:
-    """What an export's template does to a caller's messages.
-
-    `pattern` is a table's `prompt.input`. `around_cell` has its texts before, between and after
-    the places of its one column, unless there are none, or the caller must fill several columns.
-    `data_system` is the system text of every record, which takes the place of an ignored one.
-    `needs_system` says that the system text differs by record, so that the caller must send it.
-    `data_reasons` says that the model was trained on answers with reasoning.
-    """
-
-    pattern: str | None = None
-    around_cell: tuple[str, ...] = ()
-    ignores_system: bool = False
-    data_system: str | None = None
-    needs_system: bool = False
-    data_reasons: bool = False
-
-    @classmethod
-    def of(cls, format: PromptFormat, prompts: Prompts) -> Self:
-        data_reasons = format.form is None and _has_reasoning(prompts)
-        return replace(cls._for_requests(format, prompts), data_reasons=data_reasons)
-
-    @classmethod
-    def of_stored(cls, manifest: ModelManifest) -> Self:
-        """Return the rules for requests from what a model stored about its training data."""
-        frame = manifest.frame
-        pattern = None if frame and frame.is_chat else manifest.patterns.input
-        if not pattern and not manifest.form:
-            return cls()
-        rules = cls(pattern, _around_cell(pattern))
-        if frame:
-            shares_system = frame.system is not None
-        else:  # An older release stored it. A table has a system text only if a column is named.
-            shares_system = bool(pattern) and "system" not in manifest.columns
-        if not shares_system:
-            return replace(rules, needs_system=True)
-        return replace(rules, ignores_system=True, data_system=manifest.task_system_text or None)
-
-    @classmethod
-    def _for_requests(cls, format: PromptFormat, prompts: Prompts) -> Self:
-        pattern = format.patterns.input if _is_table(prompts) else None
-        if not pattern and not format.form:
-            return cls()
-        around_cell = _around_cell(pattern)
-
-        systems = set()
-        for split in SPLITS:
-            for conversation in prompts.main_conversations(split):
-                systems.add(_system_messages(conversation))
-                if len(systems) > 1:
-                    return cls(pattern, around_cell, needs_system=True)
-        system_by_index = dict(systems.pop() if systems else ())
-        if system_by_index.keys() - {0}:
-            return cls(pattern, around_cell, needs_system=True)
-        return cls(pattern, around_cell, ignores_system=True, data_system=system_by_index.get(0))
-
-    @property
-    def added_texts(self) -> list[tuple[str, str]]:
-        """Each start and end by which a message shows that its caller has added `prompt.input`."""
-        if not self.around_cell:
-            return []
-        start, *between, end = self.around_cell
-        forms = [(start, end)]
-        # Callers trim their messages. Punctuation alone could as well be the cell's own.
-        if any(map(str.isalnum, "".join([start, *between, end]))):
-            forms += [(start, end.rstrip()), (start.lstrip(), end.rstrip())]
-        return list(dict.fromkeys(forms))
-
-    def looks_formatted(self, cell: str) -> bool:
-        """Return whether the template could take the cell for a message with `prompt.input`."""
-        return any(cell.startswith(start) and cell.endswith(end) for start, end in self.added_texts)
-
-    def cell_in(self, message: str) -> str:
-        """Return a user's message without the text of `prompt.input`, as the template does."""
-        between = self.around_cell[1] if len(self.around_cell) > 2 else ""
-        for start, end in self.added_texts:
-            is_wrapped = message.startswith(start) and message[len(start) :].endswith(end)
-            if is_wrapped and between in message:
-                cell = message[len(start) : len(message) - len(end)]
-                return cell.partition(between)[0] if between else cell
-        return message
-
-
 def may_reason(encoder: Encoder, rules: ServingRules) -> bool:
     """Return whether the model's replies may hold reasoning, if only an empty block of it."""
     markers = encoder.markers
@@ -290,12 +201,6 @@ def special_token_definitions(template: str, tokens: Mapping[str, Any]) -> str:
     )
 
 
-def _around_cell(pattern: str | None) -> tuple[str, ...]:
-    if pattern and (column := only_column(pattern)) and literal_text(pattern):
-        return tuple(fill_pattern(pattern, {column: "\0"}, "user").content.split("\0"))
-    return ()
-
-
 def _roles_trusted_with(token: str, format: PromptFormat, rules: ServingRules) -> list[str]:
     """Return the roles in whose messages the caller must write this token, as the config did."""
     config_texts = {
@@ -309,27 +214,3 @@ def _roles_trusted_with(token: str, format: PromptFormat, rules: ServingRules) -
 def _missing_reasoning_markers(format: PromptFormat) -> list[str]:
     markers = Encoder(format).markers
     return [] if markers.has_own_reasoning else [markers.reasoning_start, markers.reasoning_end]
-
-
-def _has_reasoning(prompts: Prompts) -> bool:
-    conversations = islice(prompts.main_conversations("train"), CHATS_SEARCHED_FOR_REASONING)
-    return any(
-        message.reasoning or split_reasoning(message.content)[0]
-        for conversation in conversations
-        for message in conversation.messages
-        if message.role == "assistant"
-    )
-
-
-def _is_table(prompts: Prompts) -> bool:
-    """Return whether the main source is a table. `prompt.input` may be only for `data.mix`."""
-    conversations = chain.from_iterable(map(prompts.main_conversations, SPLITS))
-    first = next(conversations, None)
-    return first is None or any(message.cells is not None for message in first.messages)
-
-
-def _system_messages(conversation: Conversation) -> tuple[tuple[int, str], ...]:
-    messages = enumerate(conversation.messages)
-    return tuple(
-        (index, message.content) for index, message in messages if message.role == "system"
-    )

@@ -17,7 +17,7 @@ from trunktune.contenders.model import Model
 from trunktune.data.prompts import Prompts
 from trunktune.export.agreement import DRIFT_LIMITS, Agreement
 from trunktune.export.probes import Probe, find_probes
-from trunktune.export.served_template import ServingRules
+from trunktune.export.serving_rules import ServingRules
 from trunktune.models.adapter_keys import Nesting
 from trunktune.models.identity import saved_quantization
 from trunktune.models.loading import load_base

@@ -16,7 +16,7 @@ from trunktune.errors import UserError
 from trunktune.runtime.local_files import hash_files, json_line
 
 READING_KEYS = ("format", "columns", "encoding")
-"""The keys of the config's `data` that also apply to `--input`."""
+"""Every journal records these keys of the config's `data`, by which the input was read."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from trunktune.data.patterns import columns_of, fill_pattern, only_column
 from trunktune.data.personal.redactor import Redactor
 from trunktune.data.questions import Question
 from trunktune.data.tool_calls import read_tools
-from trunktune.export.served_template import ServingRules
+from trunktune.export.serving_rules import ServingRules
 from trunktune.models.stored import ModelManifest
 
 _MESSAGE_KEYS = ("role", "content", "tool_calls", "tool_call_id", "name", "reasoning_content")

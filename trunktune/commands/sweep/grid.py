@@ -9,10 +9,11 @@ from typing import Any
 
 import yaml
 
-from trunktune.config import Config
+from trunktune.config import Config, TrainingConfig
 from trunktune.errors import UserError
 from trunktune.flow.derived import main_metric, table_columns
 from trunktune.metrics.metric import Metric
+from trunktune.training.hyperparameters import DEFAULT_EPOCHS
 
 MAX_TRIALS = 200
 SAMPLE_RATE_KEY = "data.sample_rate"
@@ -48,6 +49,13 @@ def as_set_arguments(changes: Changes) -> list[str]:
         f"{key}={json.dumps(value, ensure_ascii=False, default=str)}"
         for key, value in changes.items()
     ]
+
+
+def shorter_training(training: TrainingConfig, share: float) -> str:
+    """Return the `--set` change that shortens the training to this share."""
+    if training.max_steps:
+        return f"training.max_steps={math.ceil(share * training.max_steps)}"
+    return f"training.epochs={share * (training.epochs or DEFAULT_EPOCHS)}"
 
 
 def check_comparable(configs: Sequence[Config], metric: Metric) -> None:

@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 
-from trunktune.export.served_template import ServingRules
+from trunktune.export.serving_rules import ServingRules
 from trunktune.prompts.markers import Markers
 from trunktune.prompts.rendering import Renderer
 from trunktune.prompts.template_fixes import PROBE_QUESTION

@@ -20,7 +20,7 @@ from trunktune.export.card import request_settings
 from trunktune.export.gguf.llama_server import llama_server
 from trunktune.export.gguf.writing import GGUF_FILE, GgufWriter
 from trunktune.export.probes import Probe, find_probes
-from trunktune.export.served_template import ServingRules
+from trunktune.export.serving_rules import ServingRules
 from trunktune.prompts.reply_parser import ReplyParser
 from trunktune.runtime.progress import progress
 from trunktune.tree.logprobs import token_logprobs

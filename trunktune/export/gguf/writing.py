@@ -13,7 +13,7 @@ from trunktune.export.gguf.families import architecture_of
 from trunktune.export.gguf.names import BUILT_IN_TYPES
 from trunktune.export.gguf.tensors import write_tensors
 from trunktune.export.gguf.tokenizer_metadata import TokenizerMetadata
-from trunktune.export.served_template import ServingRules
+from trunktune.export.serving_rules import ServingRules
 from trunktune.models.stored import ModelSpec, is_adapter
 from trunktune.prompts.rendering import Renderer
 from trunktune.prompts.template_fixes import PROBE_QUESTION
