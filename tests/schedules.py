@@ -9,12 +9,14 @@ import yaml
 from support import ROOT, copy_empty_store
 
 FOLDER_IN_THE_MANUAL = "/srv/tickets"
+CONFIG_IN_THE_MANUAL = "finetune.yaml"
 
 
 def block_of_the_manual(language, project):
-    page = (ROOT / "docs" / "weekly.md").read_text(encoding="utf-8")
-    section = page.partition("## Retrain on a schedule")[2]
+    page = (ROOT / "docs" / "guides" / "weekly.md").read_text(encoding="utf-8")
+    section = page.partition("Retrain on a schedule\n")[2]
     block = re.search(f"```{language}\n(.*?)```", section, re.DOTALL)[1]
+    block = block.replace(CONFIG_IN_THE_MANUAL, project.config.name)
     return block.replace(FOLDER_IN_THE_MANUAL, str(project.folder))
 
 
