@@ -235,3 +235,18 @@ def test_nearly_one_answer_to_everything_must_beat_always_giving_it(depot):
     assert constant_against(lambda asked: usual + "!" * int(asked.text[-1]), data) == {
         "exact_match": 0.8
     }
+
+
+def test_where_the_newest_records_have_drifted_no_guess_beats_it(depot, tmp_path):
+    def label(number):
+        return "truck" if number < 140 else ["van", "van", "bike", "jet"][number % 4]
+
+    rows = [
+        row | {"time": 1_800_000_000 + number}
+        for number, row in enumerate(labelled(range(200), label))
+    ]
+    source = str(write_rows(tmp_path / "drift.csv", rows))
+    data = depot.data(data={"source": source, "time_column": "time", "test_fraction": 0.3})
+    draw = random.Random(0)
+    scores = constant_against(lambda _: "van" if draw.random() < 0.7 else "bike", data)
+    assert scores == {"exact_match": 0.5}

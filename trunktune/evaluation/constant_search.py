@@ -98,6 +98,8 @@ class ConstantSearch:
         # What is mixed into training says nothing about a test split that it has no part in.
         is_mixed = prompts.manifest.mixed_in.get("test")
         self._conversations = history.conversations if is_mixed else history.main_conversations
+        # Older records say little about which answer is best on the newest.
+        self._may_have_drifted = prompts.manifest.has_times
         self._last_error = ""
 
     def evaluate(self, candidate_answers: Sequence[str]) -> Predictions:
@@ -122,18 +124,23 @@ class ConstantSearch:
         trials = list(islice(try_on_test(self._ranked_baselines(metric)), 1))
         if not trials:  # Where no choice can be made beforehand, the candidate must beat them all.
             trials = list(try_on_test(self._baselines)) or list(try_on_test([_LAST_RESORT]))
-        if metric.is_pairwise or any(item.answered for item in test_items):
+        unchanged = PromptFormatConverter(self.patterns, self.patterns)
+        references = [self.candidate.reference(item.first) for item in test_items if item.answered]
+        guards_against_drift = self._may_have_drifted and references and not metric.is_pairwise
+        if guards_against_drift:
+            ((commonest, _),) = Counter(references).most_common(1)
+            trials += self._trials(metric, test_items, unchanged, [Baseline(commonest)])
+        if metric.is_pairwise or references:
             # Without this, a model that ignores the question would pass on any test set that
             # happens to favour its one answer.
             text, count = most_repeated(candidate_answers)
             if count >= DOMINANT_SHARE * len(candidate_answers):
-                unchanged = PromptFormatConverter(self.patterns, self.patterns)
                 dominant = list(self._trials(metric, test_items, unchanged, [Baseline(text)]))
                 # Until the judge is asked, all its trials tie, and so the first one is taken.
                 trials = dominant + trials if metric.is_pairwise else trials + dominant
         if metric.compares_calls:  # It comes first, and so wins a tie with any other text.
             trials = [*try_on_test([_NO_CALL]), *trials]
-        if metric.rewards_random_guessing:
+        if metric.rewards_random_guessing or guards_against_drift:
             order = np.random.default_rng(self.settings.seed).permutation(len(candidate_answers))
             shuffled = tuple(candidate_answers[index] for index in order)
             trials += try_on_test([Baseline(shuffled=shuffled)])
