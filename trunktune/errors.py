@@ -20,6 +20,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"The choices are: {', '.join(choices[:_MAX_CHOICES_SHOWN])}{more}."
 
 
+def counted(count: int, noun: str) -> str:
+    """Return a phrase such as "1 record" or "1,200 records"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def abbreviated_list(names: Collection[str]) -> str:
     """Return the first few names and a count of the rest, as in "a, b, c and 2 more"."""
     shown = ", ".join(sorted(names)[:_MAX_NAMES_SHOWN])

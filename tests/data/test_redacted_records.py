@@ -125,3 +125,17 @@ Redactor.of(["card"])
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
     assert "pip install phonenumbers python-stdnum" in done.stderr
+
+
+def test_a_correction_with_one_customers_value_leaves_another_customers_answer(tmp_path):
+    source = table(tmp_path, f"Block {CARD}", f"Block {OTHER_CARD}", "Block 4012 8888 8888 1881")
+    rows = [
+        {"prompt": f"Block {CARD}", "answer": "stolen"},
+        {"prompt": f"Block {OTHER_CARD}", "answer": "expired"},
+    ]
+    fixes = str(write_rows(tmp_path / "fixes.csv", rows))
+    questions = questions_in(source, redact=ALL, corrections=fixes)
+    assert [each.answer.content for each in questions] == ["stolen", "expired", "lost"]
+    # Nothing says whose request a redacted log holds.
+    with pytest.raises(UserError, match=r"row 2 and fixes.csv, row 3 .* 'Block \[CARD\]'"):
+        load(table(tmp_path, "Block [CARD]"), TABLE, redact=ALL, corrections=fixes)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -22,14 +22,14 @@ from trunktune.data.file_inventory import FileInventory
 from trunktune.data.io import read_rows
 from trunktune.data.io.data_file import DataFile
 from trunktune.data.patterns import columns_of
-from trunktune.data.personal.redactor import Redactor
+from trunktune.data.personal.redactor import Redactor, placeholders_in
 from trunktune.data.personal.stored_records import with_redacted_messages
 from trunktune.data.questions import Question
 from trunktune.data.reader import Reader
 from trunktune.data.record_reading import Record
 from trunktune.data.source_files import correction_files
 from trunktune.data.sources import SourcePart
-from trunktune.errors import UserError
+from trunktune.errors import UserError, counted
 
 MAX_SYSTEM_TEXTS_COUNTED = 100
 _LABEL_SEPARATOR = re.compile(r"[,;|\n]")
@@ -38,10 +38,7 @@ _LABEL = re.compile(r"[^.!?:{}]{1,100}")
 
 @dataclass
 class _Correction:
-    """`row` is redacted, so it matches a prompt whether that has the values or placeholders.
-
-    A new prompt is made from the `original`, whose hashes it keeps.
-    """
+    """`row` is redacted. The `original` is matched, and a new prompt keeps its hashes."""
 
     origin: str
     row: CorrectionRow
@@ -59,6 +56,7 @@ class Corrections:
         self._reader = CorrectionReader(data, patterns)
         self._redactor = Redactor.of(data.redact)
         self._by_prompt: dict[str, _Correction] = {}
+        self._by_redacted_prompt: dict[str, list[_Correction]] = defaultdict(list)
         self._by_origin: dict[str, _Correction] = {}
         self._counts = Counter[str]()
         self._system_texts = Counter[str]()
@@ -119,20 +117,20 @@ class Corrections:
             return
         counts = self._counts
         yield (
-            f"Corrections: {_counted(counts['overruled'], 'answer')} overruled, "
-            f"{counts['confirmed']:,} confirmed, and {_counted(counts['added'], 'new prompt')} "
+            f"Corrections: {counted(counts['overruled'], 'answer')} overruled, "
+            f"{counts['confirmed']:,} confirmed, and {counted(counts['added'], 'new prompt')} "
             "added to the training split."
         )
         if skipped := counts["not_filled_in"]:
-            yield f"Corrections: skipped {_counted(skipped, 'row')} that nobody filled in."
+            yield f"Corrections: skipped {counted(skipped, 'row')} that nobody filled in."
         if left_out := counts["in_held_out_group"]:
-            yield f"Corrections: left out {_counted(left_out, 'new prompt')} of held-out groups."
+            yield f"Corrections: left out {counted(left_out, 'new prompt')} of held-out groups."
         unmatched = [each for each in self._by_origin.values() if not each.is_in_source]
         if partial := [each.origin for each in unmatched if each.ends_a_longer_chat]:
             yield (
-                f"Corrections: {len(partial):,} prompts (first: {partial[0]}) are only the last "
-                "message of a longer chat, which they do not correct. To correct that chat, give "
-                "all its messages as the prompt, in JSON."
+                f"Corrections: in {counted(len(partial), 'row')} (first: {partial[0]}), the prompt "
+                "is only the last message of a longer chat, which it does not correct. To correct "
+                "that chat, give all its messages as the prompt, in JSON."
             )
 
     def _read_part(self, part: SourcePart) -> None:
@@ -155,14 +153,17 @@ class Corrections:
         return UserError(f"data.corrections: {origin}: {self._redactor.error_text(str(error))}")
 
     def _add(self, correction: _Correction) -> None:
-        question = correction.row.question
-        key = _round_key(correction.row.reader, question)
-        key = key or _prompt_hashes(question.conversation, self._data.identity)[0][question.index]
-        first = self._by_prompt.setdefault(key, correction)
+        first = self._by_prompt.setdefault(self._key_of(correction.original), correction)
         if first is correction:
+            self._by_redacted_prompt[self._key_of(correction.row)].append(correction)
             self._by_origin[correction.origin] = correction
         else:
             _check_agreement(first, correction)
+
+    def _key_of(self, row: CorrectionRow) -> str:
+        question = row.question
+        spellings = _prompt_hashes(question.conversation, self._data.identity)
+        return _round_key(row.reader, question) or spellings[0][question.index]
 
     def _observe(self, conversation: Conversation) -> None:
         """Learn what a new prompt needs in order to look like the source's."""
@@ -173,8 +174,16 @@ class Corrections:
         self._system_texts[system if is_counted or has_room else ""] += 1
 
     def _matches(self, record: Record) -> Iterator[tuple[int, _Correction]]:
-        conversation = with_redacted_messages(record, self._redactor)
-        spellings = _prompt_hashes(conversation, self._data.identity)
+        """Real values match only themselves. A placeholder, on either side, matches any value."""
+        conversation = record.conversation
+        readings = [conversation]
+        has_placeholders = False
+        if self._redactor:
+            readings.append(with_redacted_messages(record, self._redactor))
+            has_placeholders = bool(placeholders_in(conversation.messages))
+        spellings = [
+            each for chat in readings for each in _prompt_hashes(chat, self._data.identity)
+        ]
         for index in conversation.answers():
             question = Question(conversation, index)
             answer = question.answer
@@ -183,8 +192,11 @@ class Corrections:
                 answer.final or (answer.trained and not answer.tool_calls)
             ):
                 continue
-            keys = [_round_key(record.reader, question), *(hashes[index] for hashes in spellings)]
-            found = [self._by_prompt[key] for key in dict.fromkeys(keys) if key in self._by_prompt]
+            round_keys = [_round_key(record.reader, Question(chat, index)) for chat in readings]
+            keys = dict.fromkeys([*round_keys, *(hashes[index] for hashes in spellings)])
+            found = [self._by_prompt[key] for key in keys if key in self._by_prompt]
+            if has_placeholders and not found:
+                found = [each for key in keys for each in self._by_redacted_prompt.get(key, ())]
             for other in found[1:]:
                 _check_agreement(found[0], other)
                 other.is_in_source = True
@@ -247,10 +259,6 @@ class Corrections:
         row: Row = {"messages": [*messages, {"role": "assistant", "content": ""}]}
         tools = question.conversation.tools
         return row | {"tools": tools} if tools else row
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _prompt_hashes(conversation: Conversation, identity: Identity) -> list[list[str]]:
