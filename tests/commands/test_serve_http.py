@@ -559,6 +559,28 @@ def test_the_model_its_fallback_and_the_log_get_redacted_text(serve, model, tmp_
     assert not any("1111 " in entry or "111111" in entry or "jane" in entry for entry in entries)
 
 
+def test_a_slow_redaction_holds_up_no_other_request(serve, tmp_path, monkeypatch):
+    server = serve(ScriptedBatcher(SURE), redact=["phone"], log=str(tmp_path))
+    has_begun, may_end = threading.Event(), threading.Event()
+    was_released = []
+
+    def slow_text(self, text, column=""):
+        if text == "parcel slow" and not has_begun.is_set():
+            has_begun.set()
+            was_released.append(may_end.wait(20))
+        return text
+
+    monkeypatch.setattr(Redactor, "text", slow_text)
+    slow = threading.Thread(target=ask, args=(server, "parcel slow"))
+    slow.start()
+    assert has_begun.wait(20)
+    ask(server, "parcel 1")
+    may_end.set()
+    slow.join()
+    assert was_released == [True]
+    assert len(logged(tmp_path)) == 2
+
+
 def test_a_log_has_a_random_sample_by_default(serve, tmp_path):
     fallback = fallback_with(lambda _: BIG)
     server = serve(ScriptedBatcher(SURE), threshold=0.5, fallback=fallback, log=str(tmp_path))

@@ -1,7 +1,10 @@
 """A loaded version, with the threshold and the fallback that it was evaluated with."""
 
+import asyncio
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from trunktune.config import Config, ServingConfig
 from trunktune.contenders.fallback import Fallback
@@ -11,6 +14,8 @@ from trunktune.errors import UserError
 from trunktune.models.cascade import Cascade, CascadeManifest
 
 logger = logging.getLogger(__name__)
+
+ResultT = TypeVar("ResultT")
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,10 @@ class Deployment:
     fallback: Fallback | None
     redactor: Redactor = field(default_factory=Redactor)
     """For the log and the fallback. The config may name more kinds than the model redacts."""
+
+    async def redacting(self, work: Callable[[], ResultT]) -> ResultT:
+        """Do work that redacts. A large request may take seconds, which others must not wait."""
+        return await asyncio.to_thread(work) if self.redactor else work()
 
     def sentence(self) -> str:
         served = f"version {self.version} of {self.name}" if self.version else self.name

@@ -43,7 +43,7 @@ class RequestLog:
         self._metrics = metrics
         self._is_failing = False
 
-    def add(
+    async def add(
         self,
         request: dict[str, Any],
         response: dict[str, Any],
@@ -59,13 +59,10 @@ class RequestLog:
         }
         if record is not None:
             routing["record"] = record
-        redact = outcome.deployment.redactor.value
-        entry = {
-            "timestamp": now.isoformat(timespec="milliseconds"),
-            "request": redact(request),
-            "response": redact(response),
-            "trunktune": redact(routing),
-        }
+        deployment = outcome.deployment
+        bodies = {"request": request, "response": response, "trunktune": routing}
+        redacted = await deployment.redacting(lambda: deployment.redactor.value(bodies))
+        entry = {"timestamp": now.isoformat(timespec="milliseconds"), **redacted}
         line = json.dumps(entry, ensure_ascii=False).encode(errors="replace") + b"\n"
         try:
             self._append(self._folder / f"{now:%Y-%m-%d}-{self._suffix}.jsonl", line)

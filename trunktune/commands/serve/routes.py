@@ -79,7 +79,8 @@ class _Routes:
         """Answer a chat, by OpenAI's protocol."""
         deployment = self._current()
         sent = request.state.body
-        question = chat_question(sent, deployment.model.stored.manifest)
+        manifest = deployment.model.stored.manifest
+        question = await deployment.redacting(partial(chat_question, sent, manifest))
         heading = new_heading(deployment.name)
         complete = partial(self._complete, deployment, body, sent, question, heading)
         if not body.stream:
@@ -91,7 +92,9 @@ class _Routes:
         """Answer records that have the training data's columns."""
         deployment = self._current()
         try:
-            questions = deployment.model.questions_of(body.records)
+            questions = await deployment.redacting(
+                partial(deployment.model.questions_of, body.records)
+            )
         except (UserError, BadRecord) as error:
             raise bad_parameter("records", str(error)) from None
         asked = {i: each for i, each in enumerate(questions) if each and not each.is_blank(True)}
@@ -106,7 +109,7 @@ class _Routes:
                 is_bare = len(deployment.model.columns) == 1
                 as_chat = {"model": deployment.name} | chat_request(question, is_bare)
                 completion = completion_of(outcome, new_heading(deployment.name))
-                self._log.add(as_chat, completion, outcome, body.records[index])
+                await self._log.add(as_chat, completion, outcome, body.records[index])
         return JSONResponse({"version": deployment.version, "predictions": predictions})
 
     async def models(self) -> Response:
@@ -151,7 +154,7 @@ class _Routes:
         if wanted and choice["finish_reason"] == "stop":
             check_format(choice["message"]["content"], wanted)
         if self._log:
-            self._log.add(sent, completion, outcome)
+            await self._log.add(sent, completion, outcome)
         return completion
 
     def _listed_model(self) -> Json:

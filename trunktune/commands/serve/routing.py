@@ -113,7 +113,9 @@ class Router:
         outcomes = [Outcome(deployment, each, self._random.random() < sample) for each in replies]
         passed_on = [i for i, each in enumerate(outcomes) if each.is_doubtful or each.is_sampled]
         if fallback and passed_on:
-            redacted = (_redacted(questions[index], deployment) for index in passed_on)
+            redacted = await deployment.redacting(
+                lambda: [_redacted(questions[index], deployment) for index in passed_on]
+            )
             asked = (self._ask_fallback(fallback, question) for question in redacted)
             for index, reply in zip(passed_on, await asyncio.gather(*asked), strict=True):
                 outcomes[index] = replace(outcomes[index], fallback_reply=reply)
