@@ -282,3 +282,47 @@ def test_generate_asks_every_whole_request_and_its_rows_can_be_read_back(tmp_pat
     ]
     filled = [question.record | {"answer": "a"} for question in questions]
     assert read(save(tmp_path / "back.csv", filled[::-1])) == [chat(q, "a", None) for q in "rq"]
+
+
+def test_anthropics_batches_are_read_as_its_sdk_writes_them(tmp_path):
+    entry = logs.anthropic_entry("q", "a")
+    tool = {"name": "look_up", "input_schema": {"type": "object"}}
+    unused_tools = {"tools": [tool], "tool_choice": {"type": "none"}}
+    params = entry["request"] | unused_tools | {"metadata": {"user_id": "u1"}}
+    thinking = {"type": "thinking", "thinking": "Hm.", "signature": "s"}
+    message = entry["response"] | {"content": [thinking, *entry["response"]["content"]]}
+    error = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
+    results = [
+        {"type": "succeeded", "message": message},
+        {"type": "succeeded", "message": message | {"stop_reason": "max_tokens"}},
+        {"type": "errored", "error": error},
+        {"type": "canceled"},
+        {"type": "expired"},
+    ]
+    requests = [{"custom_id": f"r{number}", "params": params} for number in range(5)]
+    (tmp_path / "requests.json").write_text(json.dumps({"requests": requests}))
+    lines = [{"custom_id": f"r{number}", "result": each} for number, each in enumerate(results)]
+    write_log(tmp_path / "results.jsonl", lines)
+    assert read(tmp_path) == [chat("q", "a")]
+    records, prompts = load(tmp_path)
+    (kept,) = prompts.conversations("train")
+    assert (kept.rows[0]["user"], kept.tools) == ("u1", [])
+    assert "3 records whose request failed" in " ".join(records.manifest.notes)
+
+
+@pytest.mark.parametrize("separator", ",;")
+@pytest.mark.parametrize("is_padded", [False, True])
+def test_a_title_above_a_log_is_skipped(tmp_path, is_padded, separator):
+    path = save(tmp_path / "log.csv", [openai_entry("q", "a")])
+    rows = list(csv.reader(path.read_text().splitlines()))
+    with path.open("w", newline="") as file:
+        title = ["Support requests"] + [""] * (len(rows[0]) - 1) * is_padded
+        csv.writer(file, delimiter=separator).writerows([title, *rows])
+    assert read(path) == [chat("q", "a")]
+    assert "left out" not in " ".join(load(path)[0].manifest.notes)
+
+
+def test_a_logs_time_may_be_digits_without_separators(tmp_path):
+    path = write_log(tmp_path / "log.jsonl", [openai_entry("q", "a") | {"timestamp": 202603041200}])
+    (kept,) = load(path)[1].conversations("train")
+    assert kept.rows[0]["timestamp"] == "2026-03-04T12:00:00+00:00"

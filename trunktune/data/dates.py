@@ -16,7 +16,7 @@ MAX_DATE_CHARACTERS = 100
 # A bare number is a time only if it falls into these years, in which no two units overlap.
 _PLAUSIBLE_SECONDS = range(631_152_000, 4_102_444_800)  # 1990 to 2099
 _SERIAL_NUMBER_OF_1970 = 25_569  # Spreadsheets count days.
-_NUMBER = re.compile(r"\d+([.,]\d+)?")
+NUMBER = re.compile(r"\d+([.,]\d+)?")
 _DAY_AND_MONTH = re.compile(r"(?<![\d:])(\d{1,2})([./ -]) ?(\d{1,2})\2 ?(\d{4}|\d{2})(?!\d)")
 _YEAR_FIRST = re.compile(r"\d{4}\D")
 # JavaScript writes `GMT+0100 (Central European Time)`, whose sign dateutil would turn round.
@@ -41,7 +41,7 @@ def read_time(text: str) -> Readings:
         if len(text) <= MAX_DATE_CHARACTERS:
             if match := None if _YEAR_FIRST.match(text) else _DAY_AND_MONTH.search(text):
                 return _in_both_orders(text, match)
-            seconds = _read_number(text) if _NUMBER.fullmatch(text) else _parse(text)
+            seconds = read_numeric_time(text) if NUMBER.fullmatch(text) else _parse(text)
             return Readings(seconds, seconds)
     raise BadRecord(f"{text!r:.60} is not a date. Write it as in 2026-03-04 or 2026-03-04 14:30.")
 
@@ -110,7 +110,7 @@ def _in_both_orders(text: str, match: re.Match[str]) -> Readings:
     return readings
 
 
-def _read_number(text: str) -> float:
+def read_numeric_time(text: str) -> float:
     """Read a spreadsheet's serial number, a Unix time from seconds to nanoseconds, or 20260304."""
     number = float(text.replace(",", "."))
     as_serial_number = (number - _SERIAL_NUMBER_OF_1970) * SECONDS_PER_DAY

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from itertools import islice
 
 from trunktune.data.cells import BadRecord, as_text
-from trunktune.data.dates import read_time
+from trunktune.data.dates import NUMBER, read_time
 from trunktune.data.prompts import Prompts
 
 RECORDS_READ = 200
 MIN_FILLED_SHARE = 0.5
 _NAME_OF_A_TIME = re.compile(r"date|time|day|created|received|sent|(\b|_)(at|ts)\b", re.IGNORECASE)
-_NUMBER = re.compile(r"\d+([.,]\d+)?")
 
 
 def find_date_column(prompts: Prompts, columns: Sequence[str]) -> str | None:
@@ -20,7 +19,7 @@ def find_date_column(prompts: Prompts, columns: Sequence[str]) -> str | None:
     for column in sorted(columns, key=lambda name: not _NAME_OF_A_TIME.search(name)):
         cells = [text for row in rows if (text := as_text(row.get(column)).strip())]
         # An id or an amount may look like a serial number or a Unix time.
-        is_numeric = all(map(_NUMBER.fullmatch, cells))
+        is_numeric = all(map(NUMBER.fullmatch, cells))
         if is_numeric and not _NAME_OF_A_TIME.search(column):
             continue
         if len(cells) > MIN_FILLED_SHARE * len(rows) and all(map(_is_date, cells)):

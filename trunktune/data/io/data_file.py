@@ -127,7 +127,9 @@ def _find_header(rows: list[list[str]], file: DataFile) -> int:
     for index, cells in enumerate(rows):
         if file.is_header(cells):
             return index
-    return rows.index(max(rows, key=len))
+    # A spreadsheet pads a title with empty cells. No format knows the names of a log's columns.
+    untitled = [cells for cells in rows if sum(map(_is_filled, cells)) > 1]
+    return rows.index(max(untitled or rows, key=len))
 
 
 def _continues_header(cells: list[str], header: list[str], file: DataFile) -> bool:

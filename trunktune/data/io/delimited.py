@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from typing import Any
 
 from trunktune.data.cells import MAX_RECORD_CHARACTERS, too_large_error
@@ -86,7 +86,9 @@ def _rank_separator(separator: str, lines: list[str], file: DataFile) -> tuple[b
     rows = _first_rows(lines, separator)
     if header := _find_header(rows, file):
         return True, len(header)
-    return False, min((len(row) for row in rows if any(row)), default=0)
+    # A title that has no separator at all says nothing about which one it is.
+    untitled = _first_rows(list(dropwhile(set(SEPARATORS).isdisjoint, lines)), separator)
+    return False, min((len(row) for row in untitled if any(row)), default=0)
 
 
 def _first_rows(lines: list[str], separator: str) -> list[list[str]]:

@@ -31,3 +31,7 @@ def read_message(body: Json) -> LoggedReply:
 def system_messages(request: Json) -> list[Any]:
     """The system prompt stands beside the messages, as a text or as blocks."""
     return [{"role": "system", "content": request["system"]}] if request.get("system") else []
+
+
+def user_id(request: Json) -> Any:
+    return as_object(request.get("metadata")).get("user_id")

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from trunktune.data.cells import is_blank, try_parse_structure
+from trunktune.data.dates import read_numeric_time
 
 Json = dict[str, Any]
 
@@ -18,7 +19,7 @@ TRUNCATED = "whose reply is truncated"
 UNANSWERED = "with no reply"
 NO_CHAT = "with no chat request, such as embeddings or spans"
 
-_LATEST_SECONDS = 10**11
+_SMALLEST_TIME = 10**8
 
 
 @dataclass
@@ -79,16 +80,14 @@ def as_count(cell: Any) -> int | None:
 
 
 def as_time(cell: Any) -> datetime | None:
-    """Read ISO 8601, or the seconds or a finer unit since 1970. A time without a zone is UTC."""
+    """Read ISO 8601, or a time that is written as one number. A time without a zone is UTC."""
     with suppress(TypeError, ValueError):
         time = datetime.fromisoformat(cell.strip()) if isinstance(cell, str) else None
         # Python would also take ten or more digits for a date and a time without separators.
         if time and not cell.replace(".", "").strip().isdigit():
             return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-    seconds = as_count(cell) or 0
-    if seconds < 10**8:  # This is 1973, so it is rather a spreadsheet's day number, or no time.
-        return None
-    exact = float(cell)
-    while exact > _LATEST_SECONDS:
-        exact /= 1000
-    return datetime.fromtimestamp(exact, UTC)
+    # A smaller number could be a spreadsheet's day, but in a log it is rather a duration.
+    if (as_count(cell) or 0) >= _SMALLEST_TIME:
+        with suppress(ValueError, OverflowError):
+            return datetime.fromtimestamp(read_numeric_time(str(cell).strip()), UTC)
+    return None

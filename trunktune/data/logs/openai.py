@@ -135,7 +135,7 @@ def request_messages(body: Json) -> list[Any]:
 
 def request_tools(body: Json) -> list[Any]:
     """Return the tools that the model may call. The Responses API does not nest their functions."""
-    if body.get("tool_choice") == "none":
+    if body.get("tool_choice") in ("none", {"type": "none"}):  # The second is Anthropic's.
         return []
     return [
         {key: value for key, value in tool.items() if key != "type"}

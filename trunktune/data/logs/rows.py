@@ -32,7 +32,9 @@ def logged_row(entry: Entry, drop: Collection[LogPart]) -> LoggedRow:
     request, reply = entry.request, entry.reply
     messages = _read([*anthropic.system_messages(request), *openai.request_messages(request)])
     tools = read_tools(openai.request_tools(request))
-    user = entry.user or as_text(first_filled(request, "user", "safety_identifier"))
+    user = entry.user or as_text(
+        first_filled(request, "user", "safety_identifier") or anthropic.user_id(request)
+    )
     sent = json.dumps([user, tools, *map(_as_entry, messages)])
 
     # The reply continues an assistant's message at the end of the request.
