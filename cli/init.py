@@ -135,4 +135,5 @@ def _write_config(path: Path, text: str, notes: Sequence[str] = (), export: str 
     say(f"Wrote {path}. Next:", "bold")
     say(f"  trunktune audit --config {config} --output suspects.xlsx")
     say(f"  trunktune --config {config}")
+    say(f"  trunktune serve --config {config}")
     say(f"  trunktune export --config {config} --output {shlex.quote(export)}")

@@ -32,6 +32,7 @@ def test_init_drops_the_instructions_of_labels_and_keeps_them_for_a_rival(init, 
     labelled = entries(lambda n: ["red", "blue"][n % 2], examples=[("a rose", "red")])
     printed = init([logs.failed_entry("lost", examples=[("a rose", "red")]), *labelled])
     assert "left out 1 record whose request failed" in printed
+    assert "A fallback needs a confidence" in printed and "trunktune serve" in printed
     config = trunktune.load_config("finetune.yaml")
     assert (config.answers.type, config.data.drop) == ("label", ["system", "history"])
     assert (config.data.time_column, config.data.test_fraction) == ("timestamp", 0.2)
@@ -49,6 +50,11 @@ def test_init_drops_the_instructions_of_labels_and_keeps_them_for_a_rival(init, 
     path.write_text(path.read_text().replace("type: label", "type: text"))
     with pytest.raises(UserError, match=r"data\.drop needs labels or JSON"):
         trunktune.load_config(path)
+
+
+def test_a_log_gets_the_validation_records_that_its_fallback_needs(init):
+    printed = init(entries(lambda n: ["red", "blue"][n % 2], 593))
+    assert "148 for validation" in printed and "needs a confidence" not in printed
 
 
 @pytest.mark.parametrize(

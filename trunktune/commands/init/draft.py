@@ -67,6 +67,8 @@ MAX_FIELDS_IN_A_NOTE = 12
 MIN_RECORDS_FOR_LARGE_BATCH = 2000
 # The first of each is the config's default.
 VALIDATION_FRACTIONS = (0.05, 0.1, 0.15)
+# The logged model is to be the fallback, which is of no use without a confidence.
+VALIDATION_FRACTIONS_OF_A_LOG = (*VALIDATION_FRACTIONS, 0.2, 0.25)
 ENOUGH_TRAINING_RECORDS = 200
 ENOUGH_RECORDS_PER_LABEL = 15
 TEST_FRACTIONS = (0.1, 0.15, 0.2, 0.25, 0.3)
@@ -157,7 +159,8 @@ def draft_config(
     if log:
         data_settings["drop"] = log.drop or None
         data_settings["time_column"] = LOG_TIME_COLUMN if log.has_times else None
-    validation_fraction = _choose_validation_fraction(records.manifest.records)
+    fractions = VALIDATION_FRACTIONS_OF_A_LOG if log else VALIDATION_FRACTIONS
+    validation_fraction = _choose_validation_fraction(records.manifest.records, fractions)
     if answer_type.has_confidence and validation_fraction:
         data_settings["validation_fraction"] = validation_fraction
 
@@ -200,6 +203,7 @@ def draft_config(
         layout=layout,
         date_column=find_date_column(unsplit_prompts, layout.unused),
         log=log,
+        min_calibration_records=MIN_CALIBRATION_RECORDS,
         served_folder=_served_folder(source, path_in_config),
         instructions_file=instructions_file,
         prompt=prompt,
@@ -365,11 +369,13 @@ def _allows_earlier_turns(answer_type: type[AnswerType], prompts: Prompts) -> bo
     return True
 
 
-def _choose_validation_fraction(records: dict[str, int]) -> float | None:
+def _choose_validation_fraction(
+    records: dict[str, int], fractions: Sequence[float]
+) -> float | None:
     """Return a larger fraction, if calibrating the confidence needs one and the data allows it."""
     if records["validation"]:
         return None
-    for fraction in VALIDATION_FRACTIONS:
+    for fraction in fractions:
         if fraction * records["train"] >= 1.3 * MIN_CALIBRATION_RECORDS:
             return None if fraction == VALIDATION_FRACTIONS[0] else fraction
     return None

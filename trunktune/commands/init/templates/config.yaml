@@ -94,6 +94,9 @@ parameters:
     #       model: {{ quoted(log.model) }}
     #       api_key_env: {{ log.api[1] }}
     #       # price: {input: 0.0, output: 0.0}  # yours, for a million tokens; the report then gives the bill
+{%- if records.validation < min_calibration_records %}
+  # A fallback needs a confidence, which takes {{ min_calibration_records }} validation records: add more logs first.
+{%- endif %}
   # serving: {fallback: api, log: {{ quoted(served_folder) }}}  # it answers where the model is unsure, and the log is the next run's data
 {%- endif %}
   promotion: {metric: {{ metrics[0] }}, stage: staging}  # only if it beats the model in that stage
