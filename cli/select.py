@@ -14,6 +14,7 @@ from cli.options import (
 )
 from cli.store import open_store, stored_model
 from cli.terminal import say, warn
+from trunktune.errors import counted
 
 if TYPE_CHECKING:
     from trunktune.contenders.model import Model
@@ -63,7 +64,7 @@ def select(
     with open_table_writer(output, selection.shape_of(rows), inputs, overwrite) as writer:
         writer.write(rows)
     warn(*writer.notes)
-    say(f"Wrote {len(rows):,} records to {output}, the most useful first.")
+    say(f"Wrote {counted(len(rows), 'record')} to {output}, the most useful first.")
     columns = " and ".join(f"`{name}`" for name in selection.answer_columns)
     say(f"Write the right answers under {columns}, and name the file in data.corrections.")
 

@@ -49,9 +49,9 @@ def test_without_a_model_it_takes_one_of_each_topic_that_has_no_labels(base_mode
     assert {row["q"].partition(",")[0] for row in rows} == set(TOPICS[1:])
     assert list(selection.shape_of(rows).types) == ["id", "q", "prediction", "confidence", "a"]
     assert sorted(selection.notes) == [
-        "Skipped 1 records that have an empty question.",
-        "Skipped 1 records that repeat an earlier question.",
-        "Skipped 30 records that are labelled in the config's data already.",
+        "Skipped 1 record with an empty question.",
+        "Skipped 1 record with the question of an earlier one.",
+        "Skipped 30 records that the config's data has a label for.",
     ]
     with pytest.raises(UserError, match="no question to label"):
         Selection(config, tmp_path / "data.csv", 3, None)
@@ -96,7 +96,7 @@ def test_the_filled_in_workbook_is_a_file_of_corrections(
     trained = {each.text: each.reference for one in chats for each in final_questions(one)}
     first = rows[0].get("q") or rows[0]["prompt"]
     assert trained == {"hi": "hello", first: "by a person"}
-    assert Selection(config, pool, 9, None).notes[-1].startswith("Only 3 records are left")
+    assert Selection(config, pool, 9, None).notes[-1].endswith("left: 3 records.")
 
 
 @pytest.mark.parametrize("answer_type", ["label", "text"])

@@ -203,7 +203,8 @@ class TimeSplitter:
         for split, name in enumerate(SPLITS):
             if len(inside := times[among & (splits == split)]):
                 first, last = day_of(inside.min()), day_of(inside.max())
-                periods.append(f"{name} from {first} to {last}")
+                days = f"on {first}" if first == last else f"from {first} to {last}"
+                periods.append(f"{name} {days}")
         if len(periods) > 1:
             self.notes.append(f"Split by time: {', '.join(periods)}.")
 

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from trunktune.data.cells import LeftOut, find_path, is_blank, normalise_column, try_parse_structure
 from trunktune.data.conversation import Conversation, Row
+from trunktune.errors import counted
 
 MAX_FIELDS_LISTED = 20
 _HARMLESS_COLUMN = re.compile(
@@ -50,19 +51,17 @@ class SourceUsage:
 
     def notes(self, source: str) -> Iterator[str]:
         for reason, count in self.left_out.items():
-            yield f"{source}: left out {_count_records(count)} {reason}."
+            yield f"{source}: left out {counted(count, 'record')} {reason}."
         for remark, count in sorted(self.remarks.items()):
-            yield f"{source} has {_count_records(count)} {remark}."
+            yield f"{source} has {counted(count, 'record')} {remark}."
         if self.unread:
             listed = self.unread.most_common(MAX_FIELDS_LISTED)
-            listing = ", ".join(f"{name:.60} ({_count_records(count)})" for name, count in listed)
+            listing = ", ".join(
+                f"{name:.60} ({counted(count, 'record')})" for name, count in listed
+            )
             if len(self.unread) > len(listed):
                 listing += f" and {len(self.unread) - len(listed):,} more"
             yield f"{source}: the model never sees these unused fields: {listing}."
-
-
-def _count_records(count: int) -> str:
-    return "1 record" if count == 1 else f"{count:,} records"
 
 
 def _find_unused(row: Row, used: Collection[str], prefix: str = "") -> Iterator[str]:

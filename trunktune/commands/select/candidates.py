@@ -14,6 +14,7 @@ from trunktune.data.questions import Question
 from trunktune.data.record_loading import load_records
 from trunktune.data.source_files import has_data
 from trunktune.data.splits import stable_fraction
+from trunktune.errors import counted
 from trunktune.flow.derived import table_columns
 
 MAX_LABELLED_SAMPLE = 2000
@@ -73,13 +74,15 @@ def find_candidates(
     for question in read_questions():
         prompt_hash = _prompt_hash(question, identity)
         if question.is_blank(counts_system_text=True):
-            skipped["have an empty question"] += 1
+            skipped["with an empty question"] += 1
         elif prompt_hash in labelled_hashes:
-            skipped["are labelled in the config's data already"] += 1
+            skipped["that the config's data has a label for"] += 1
         else:
-            skipped["repeat an earlier question"] += int(prompt_hash in repeats)
+            skipped["with the question of an earlier one"] += int(prompt_hash in repeats)
             repeats[prompt_hash] += 1
-    notes = [f"Skipped {count:,} records that {why}." for why, count in skipped.items() if count]
+    notes = [
+        f"Skipped {counted(count, 'record')} {why}." for why, count in skipped.items() if count
+    ]
     if len(repeats) > limit:
         notes.append(f"The choice is among a random {limit:,} of the {len(repeats):,} questions.")
 

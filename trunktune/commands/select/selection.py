@@ -26,7 +26,7 @@ from trunktune.data.io.writers import TableShape
 from trunktune.data.patterns import columns_of
 from trunktune.data.questions import Question
 from trunktune.data.record_questions import read_source_questions
-from trunktune.errors import UserError
+from trunktune.errors import UserError, counted
 
 MIN_CANDIDATE_LIMIT = 10_000
 CANDIDATES_PER_CHOICE = 10
@@ -58,7 +58,9 @@ class Selection:
         if not questions:
             raise UserError(" ".join([f"{source.name} has no question to label.", *self.notes]))
         if len(questions) < count:
-            self.notes.append(f"Only {len(questions):,} records are left, so all are chosen.")
+            self.notes.append(
+                f"The choice is all that is left: {counted(len(questions), 'record')}."
+            )
         self.answer_columns = self._columns_to_fill(questions)
 
     def largest_shape(self) -> TableShape:

@@ -11,6 +11,7 @@ from trunktune.data.conversation import Conversation
 from trunktune.data.leakage import hashes_before_redaction
 from trunktune.data.personal.redactor import NOT_FOUND, Redactor, describe_kinds, placeholders_in
 from trunktune.data.record_reading import BadRecordLog, Record
+from trunktune.errors import counted
 
 
 @dataclass
@@ -58,14 +59,14 @@ class RecordRedaction:
     def notes(self) -> Iterator[str]:
         if self.records:
             yield (
-                f"data.redact replaced {describe_kinds(self.kinds_found)} in {self.records:,} "
-                f"records. {NOT_FOUND}"
+                f"data.redact replaced {describe_kinds(self.kinds_found)} in "
+                f"{counted(self.records, 'record')}. {NOT_FOUND}"
             )
         for kind, count in sorted(self.in_answers.items()):
             yield (
-                f"The answers of {count:,} records hold {describe_kinds([kind])}, which are "
-                "replaced too. The model will write the placeholder and never a real one, and the "
-                f"scores count that as right. If you need the real ones, take {kind} out of "
+                f"The answers of {counted(count, 'record')} hold {describe_kinds([kind])}, which "
+                "are replaced too. The model will write the placeholder and never a real one, and "
+                f"the scores count that as right. If you need the real ones, take {kind} out of "
                 "data.redact."
             )
 
