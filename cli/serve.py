@@ -136,7 +136,13 @@ def _staged(file: "ConfigFile", stages: list[str]) -> str | None:
 
 def _load_version(file: "ConfigFile", name: str) -> "Deployment":
     from trunktune.commands.serve.deployment import deploy
-    from zenml_glue.registry import adapter_of, cascade_of, find_version
+    from zenml_glue.registry import (
+        adapter_of,
+        cascade_of,
+        find_version,
+        rolled_back_versions,
+        versions_of,
+    )
     from zenml_glue.responses import take_key_from_secrets
 
     config = file.parameters
@@ -147,4 +153,6 @@ def _load_version(file: "ConfigFile", name: str) -> "Deployment":
     if config.serving.fallback and rival and rival.endpoint:
         take_key_from_secrets(rival.endpoint, file.run_options.get("secrets") or [])
     model = _open_model(adapter_of(version).load().path, config)
-    return deploy(model, file.model_name, name, cascade, config.serving, config)
+    rolled_back = rolled_back_versions(versions_of(file.model_name))
+    is_rollback = any(other.number > version.number for other in rolled_back)
+    return deploy(model, file.model_name, name, cascade, config.serving, config, is_rollback)

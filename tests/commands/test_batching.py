@@ -18,6 +18,7 @@ from trunktune.commands.serve.batching import Batcher, QueueFullError
 from trunktune.commands.serve.deployment import Deployment, deploy
 from trunktune.commands.serve.following import StageFollower
 from trunktune.contenders.model import Model
+from trunktune.models.cascade import Cascade, CascadeManifest
 from trunktune.runtime.local_files import scratch_folder, with_own_scratch_folders
 
 
@@ -171,20 +172,38 @@ def test_a_model_without_a_cascade_gets_a_fallback_only_with_a_threshold(
     model = Model(depot.train(data).path)
     with scripted_endpoint(lambda request: "BIKE") as server:
 
-        def deployed(model, **serving):
+        def deployed(model, cascade=None, is_rollback=False, **serving):
             changes = {
                 "evaluation": {"rivals": {"big": {"endpoint": server.config}}},
                 "serving": {"fallback": "big", **serving},
             }
             config = config_for(base_model, "unused", answers={"type": "label"}, **changes)
-            return deploy(model, "parcels", None, None, config.serving, config)
+            return deploy(model, "parcels", "1", cascade, config.serving, config, is_rollback)
 
         assert deployed(model).fallback is None and "every request itself" in caplog.text
         pair = deployed(model, min_confidence=0.7)
         assert pair.threshold == 0.7
         assert pair.fallback.ask(*model.questions_of(["parcel 1 is heavy"])).text == "bike"
+        uncalibrated = Model(depot.model().path)
         with pytest.raises(UserError, match="no calibrated confidence"):
-            deployed(Model(depot.model().path), min_confidence=0.7)
+            deployed(uncalibrated, min_confidence=0.7)
+
+        # A rollback goes through, whatever has become of the config.
+        assert deployed(uncalibrated, is_rollback=True, min_confidence=0.7).threshold is None
+        manifest = CascadeManifest(
+            threshold=0.6,
+            fallback="gone",
+            rival={"endpoint": server.config},
+            default_system=None,
+            form=model.stored.manifest.form,
+            output_pattern=model.stored.manifest.patterns.output,
+            token_limit=model.token_limit,
+        )
+        with pytest.raises(UserError, match="falls back on the rival gone"):
+            deployed(model, Cascade.write(manifest))
+        alone = deployed(model, Cascade.write(manifest), is_rollback=True)
+        assert (alone.fallback, alone.threshold) == (None, 0.6)
+        assert "without a fallback after a rollback" in caplog.text
 
 
 def test_a_stage_is_followed_only_to_a_version_that_loads_and_is_still_there(monkeypatch, caplog):

@@ -49,31 +49,24 @@ def deploy(
     cascade: Cascade | None,
     serving: ServingConfig,
     config: Config | None,
+    is_rollback: bool = False,
 ) -> Deployment:
     """Load all that a request needs, so that the first one neither waits nor fails.
 
-    With a config, there is a fallback only if the config names one.
+    The config may have changed since an older version was evaluated. That never stops a rollback,
+    as the version that was rolled back would go on answering.
     """
     threshold = serving.min_confidence
     if threshold is None and cascade:
         threshold = cascade.threshold
-    if threshold is not None and model.spec.calibration is None:
-        raise UserError(
-            "This model has no calibrated confidence, so a threshold cannot be used. Remove "
-            "serving.min_confidence and serving.fallback, or serve another version."
-        )
-    if config and serving.fallback and threshold is not None and not cascade:
-        cascade = _unevaluated_cascade(model, threshold, serving.fallback, config)
-    fallback = None
-    if cascade and (config is None or serving.fallback):
-        fallback = Fallback(cascade, config)
-    elif serving.fallback:
-        # A rollback to a version from before the cascade must still go through.
-        logger.warning(
-            f"This model was not evaluated with the fallback {serving.fallback}, so it answers "
-            "every request itself. Run the config and serve that version or its export, or set "
-            "serving.min_confidence."
-        )
+    try:
+        fallback = _fallback_for(model, threshold, cascade, serving, config)
+    except UserError as error:
+        if not is_rollback:
+            raise
+        logger.warning(f"Version {version} is served without a fallback after a rollback. {error}")
+        fallback = None
+        threshold = threshold if model.spec.calibration else None
     model.stored.check_files()
     (question,) = model.questions_of([dict.fromkeys(model.columns, "Hello") or "Hello"])
     assert question
@@ -82,6 +75,32 @@ def deploy(
         logger.warning(note)
     redactor = Redactor.of(model.redactor.kinds, config.data.redact if config else ())
     return Deployment(model, name, version, threshold, fallback, redactor)
+
+
+def _fallback_for(
+    model: Model,
+    threshold: float | None,
+    cascade: Cascade | None,
+    serving: ServingConfig,
+    config: Config | None,
+) -> Fallback | None:
+    """With a config, there is a fallback only if the config names one."""
+    if threshold is not None and model.spec.calibration is None:
+        raise UserError(
+            "This model has no calibrated confidence, so a threshold cannot be used. Remove "
+            "serving.min_confidence and serving.fallback, or serve another version."
+        )
+    if config and serving.fallback and threshold is not None and not cascade:
+        cascade = _unevaluated_cascade(model, threshold, serving.fallback, config)
+    if cascade and (config is None or serving.fallback):
+        return Fallback(cascade, config)
+    if serving.fallback:
+        logger.warning(
+            f"This model was not evaluated with the fallback {serving.fallback}, so it answers "
+            "every request itself. Run the config and serve that version or its export, or set "
+            "serving.min_confidence."
+        )
+    return None
 
 
 def _unevaluated_cascade(model: Model, threshold: float, name: str, config: Config) -> Cascade:
