@@ -29,8 +29,7 @@ def audit(options: ConfigOptions, output: Path | None, overwrite: bool) -> None:
         shape = writers.TableShape()
         for row in result.suspects:
             shape.add(row)
-        for name in result.added_columns:  # Move them behind the columns of the data.
-            shape.types[name] = shape.types.pop(name, set())
+        shape.put_last(result.added_columns)
         if output:
             writers.check_table_fits(output, shape)
             with writers.open_table_writer(output, shape, input_files(file), overwrite) as writer:

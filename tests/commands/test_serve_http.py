@@ -37,7 +37,8 @@ from trunktune.contenders.model import Model
 from trunktune.data.personal.redactor import Redactor
 from trunktune.data.questions import final_questions
 from trunktune.errors import UserError
-from trunktune.export.served_template import ServingRules, served_template
+from trunktune.export.served_template import served_template
+from trunktune.export.serving_rules import ServingRules
 from trunktune.models.cascade import Cascade, CascadeManifest
 from trunktune.models.stored import ModelManifest, TunedModel
 from trunktune.prompts.encoding import Encoder

@@ -25,7 +25,7 @@ def measure_coverage(
     confidence: np.ndarray, is_right: np.ndarray, calibration: Calibration | None
 ) -> list[Coverage]:
     """Return the coverage of all items, and then that of each threshold that any item reaches."""
-    thresholds = []  # A model that is not calibrated gives no confidence to hold against one.
+    thresholds = []  # A model that is not calibrated has no confidence to compare with them.
     if calibration:
         fitted = [threshold for threshold in calibration.thresholds if threshold.least]
         thresholds = fitted or USUAL_THRESHOLDS

@@ -1,4 +1,4 @@
-"""Build the grammar that decoding follows, and hold a schema and its answers to it before training.
+"""Build the grammar that decoding follows, and check before training that it allows the answers.
 
 llguidance is stricter than JSON Schema: it knows fewer keywords, and often allows just one spelling
 of a number. So it has the last word on what can be trained.

@@ -31,7 +31,7 @@ class TokenBudget:
     Reasoning does not count against that limit, and neither does fixed text that today's answers
     lack. An answer that was truncated because of either is generated again, with enough room for
     the contender's `longest_answer` in training. A stored model never gets more than its own
-    `token_limit`, which is all that it has in service.
+    `token_limit`, which is all that it has when it is served.
     """
 
     min_limit: int = 0

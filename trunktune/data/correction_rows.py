@@ -25,7 +25,7 @@ from trunktune.data.formats.api_log import ApiLog
 from trunktune.data.patterns import columns_of, only_column, parse_cells
 from trunktune.data.questions import Question, final_questions
 from trunktune.data.reader import Reader
-from trunktune.data.stray_files import AUDIT_COLUMNS
+from trunktune.data.stray_files import AUDIT_COLUMNS, has_audit_columns
 
 PROMPT_COLUMN = "prompt"
 ANSWER_COLUMN = "answer"
@@ -59,13 +59,17 @@ class CorrectionReader:
     def is_header(self, header: Sequence[str]) -> bool:
         names = set(map(normalise_column, header))
         if ANSWER_COLUMN not in names:
-            return self._has_own_answer(header) or _is_audit(header)
+            return self._has_own_answer(header) or has_audit_columns(header)
         with_outputs = [*header, *columns_of(self.patterns.output)]
-        return PROMPT_COLUMN in names or bool(self._reader_for(with_outputs)) or _is_audit(header)
+        return (
+            PROMPT_COLUMN in names
+            or bool(self._reader_for(with_outputs))
+            or has_audit_columns(header)
+        )
 
     def read(self, row: Row) -> CorrectionRow | None:
         """Return None for a row that nobody has filled in or changed."""
-        is_audit = _is_audit(row)
+        is_audit = has_audit_columns(row)
         source_answer = as_text(row.get(SOURCE_ANSWER_COLUMN))
         if is_audit and SOURCE_ANSWER_COLUMN not in row:
             raise BadRecord(
@@ -235,10 +239,6 @@ def _looks_like_chat(question: Question) -> bool:
         return find_messages(question.text) is not None
     except BadRecord:
         return True
-
-
-def _is_audit(header: Sequence[str] | Row) -> bool:
-    return all(name in header for name in AUDIT_COLUMNS)
 
 
 def _read(reader: Reader, row: Row) -> CorrectionRow:

@@ -27,7 +27,7 @@ def is_own_output(file: DataFile) -> bool:
         return False
     if not columns:
         return True  # An audit that found nothing has no records.
-    return _is_audit(columns) or ("prediction" in columns and not file.is_header(columns))
+    return has_audit_columns(columns) or ("prediction" in columns and not file.is_header(columns))
 
 
 def could_be_trained(file: DataFile, names_read: Collection[str]) -> bool:
@@ -35,10 +35,12 @@ def could_be_trained(file: DataFile, names_read: Collection[str]) -> bool:
     if data_suffix(file.name) == "txt":  # Any text would fit, such as a list of the labels.
         return any(data_suffix(name) == "txt" for name in names_read)
     columns = _first_columns(file) or []
-    return file.is_header(columns) and "prediction" not in columns and not _is_audit(columns)
+    return (
+        file.is_header(columns) and "prediction" not in columns and not has_audit_columns(columns)
+    )
 
 
-def _is_audit(columns: Collection[str]) -> bool:
+def has_audit_columns(columns: Collection[str]) -> bool:
     return all(name in columns for name in AUDIT_COLUMNS)
 
 

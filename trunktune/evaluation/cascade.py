@@ -47,7 +47,7 @@ class Pair:
 
     def is_confident(self, threshold: float) -> np.ndarray:
         """Return, for each item, whether the model answers it without asking the fallback."""
-        if self.model.manifest.calibration is None:  # It then gives no confidence in service.
+        if self.model.manifest.calibration is None:  # It is then served without a confidence.
             return np.zeros(len(self.model.rows), bool)
         return np.array([is_confident(row.confidence, threshold) for row in self.model.rows], bool)
 

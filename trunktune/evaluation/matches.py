@@ -135,7 +135,7 @@ def pair_statistics(
     """Select the `unseen` items that test both fairly. Raise if too many must be left out."""
     if metric.name not in opponent.statistics:
         raise ComparisonError(opponent.manifest.obstacle or f"It has no {metric.name} score.")
-    # The base model is not in service, so it need not know the labels.
+    # The base model is never served, so it need not know the labels.
     if opponent.manifest.mismatch and opponent.contender.role in (Role.DEPLOYED, Role.RIVAL):
         raise ComparisonError(opponent.manifest.mismatch)
     if metric.counts_tokens and candidate.manifest.vocabulary != opponent.manifest.vocabulary:

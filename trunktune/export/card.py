@@ -15,7 +15,8 @@ from trunktune.data.provenance import FileRead, each_file, public_name, summariz
 from trunktune.export import vllm
 from trunktune.export.gguf.names import served_name
 from trunktune.export.gguf.ollama import OllamaSetup
-from trunktune.export.served_template import ServingRules, may_reason
+from trunktune.export.served_template import may_reason
+from trunktune.export.serving_rules import ServingRules
 from trunktune.metrics import metric_named
 from trunktune.models.cascade import Cascade
 from trunktune.models.exported import ExportManifest

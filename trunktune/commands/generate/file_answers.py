@@ -41,9 +41,7 @@ class FileAnswers:
             for name in blank:
                 if name in row and name not in question.record:
                     new_columns[name] = None
-        # The new columns go last, even after a column that only later records have.
-        for name in new_columns:
-            self.shape.types[name] = self.shape.types.pop(name)
+        self.shape.put_last(new_columns)
         self._check_mapped_columns([name for name in self.shape.types if name not in new_columns])
 
     def questions(self, notes: list[str] | None = None) -> Iterator[Question]:

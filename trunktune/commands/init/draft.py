@@ -2,14 +2,11 @@
 
 import json
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from statistics import median
 
-import numpy as np
 import yaml
 
 from trunktune.answers import guess_answer_type
@@ -31,28 +28,27 @@ from trunktune.commands.init.max_length import (
     notes_at_length,
     prepare_to_measure,
 )
+from trunktune.commands.init.metrics import choose_metrics
 from trunktune.commands.init.personal_data import choose_redaction
-from trunktune.config import SPLITS, AnswersConfig, Config, DataConfig, SourceConfig, TemplateConfig
+from trunktune.commands.init.split_fractions import choose_test_fraction, choose_validation_fraction
+from trunktune.config import AnswersConfig, Config, DataConfig, SourceConfig, TemplateConfig
 from trunktune.data.cells import BadRecord
-from trunktune.data.conversation import Conversation
 from trunktune.data.logs.bodies import is_envelope
 from trunktune.data.patterns import without_literal_text
 from trunktune.data.personal.redactor import Redactor
 from trunktune.data.prompts import Prompts, PromptsManifest, build_prompts
-from trunktune.data.questions import Question, answers_are_edits, final_questions
+from trunktune.data.questions import Question, final_questions
 from trunktune.data.record_loading import load_records
 from trunktune.data.records import Records, Traits
 from trunktune.data.sources import guess_split
-from trunktune.data.splits import MIN_TEST_CONVERSATIONS, stable_fraction
 from trunktune.data.time_splits import LOG_TIME_COLUMN
 from trunktune.data.unused_fields import is_harmless
 from trunktune.errors import UserError
 from trunktune.export.gguf.support import gguf_notes
-from trunktune.flow.prepare import Prepared, load_tokenizer, read_prompts
+from trunktune.flow.prepare import Prepared, load_tokenizer
 from trunktune.flow.resolving import pin_revisions
 from trunktune.metrics import metric_named
-from trunktune.metrics.json_fields import parse_fields
-from trunktune.metrics.tool_calls import ToolCallMatch, ToolNameMatch
+from trunktune.metrics.tool_calls import ToolCallMatch
 from trunktune.runtime.pages import render_page
 from trunktune.training.tokenizing import MAX_LOST_FRACTION
 
@@ -60,18 +56,11 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Constrained answers are short, so a larger model is affordable, and they need no chat training.
 CONSTRAINED_MODEL = "HuggingFaceTB/SmolLM2-360M"
 CONVERSATIONS_TO_GUESS_TYPE = 20_000
-ANSWERS_TO_CHOOSE_METRICS = 200
-MIN_SHARE_OF_CHATS_WITH_CALLS = 0.1
-"""Rarer calls could hardly lift a model above the constant baseline, which never calls a tool."""
+ANSWERS_TO_RECOGNISE_RESPONSES = 200
 MAX_FIELDS_IN_A_NOTE = 12
 MIN_RECORDS_FOR_LARGE_BATCH = 2000
-# The first of each is the config's default.
-VALIDATION_FRACTIONS = (0.05, 0.1, 0.15)
-# The logged model is to be the fallback, which is of no use without a confidence.
-VALIDATION_FRACTIONS_OF_A_LOG = (*VALIDATION_FRACTIONS, 0.2, 0.25)
 ENOUGH_TRAINING_RECORDS = 200
 ENOUGH_RECORDS_PER_LABEL = 15
-TEST_FRACTIONS = (0.1, 0.15, 0.2, 0.25, 0.3)
 
 
 @dataclass(frozen=True)
@@ -85,7 +74,6 @@ class TypeDefaults:
     has_tfidf_rival: bool = False
     opening_characters: str = ""
     """An answer that opens otherwise is prose, and not a typo, so the type becomes text."""
-    always_uses_default_metrics: bool = True
 
 
 _TYPE_DEFAULTS = {
@@ -106,7 +94,6 @@ _TYPE_DEFAULTS = {
         comment="always valid under the schema",
         max_examples=5000,
         opening_characters="{[",
-        always_uses_default_metrics=False,  # They compare fields, which the answers may lack.
     ),
 }
 
@@ -159,8 +146,7 @@ def draft_config(
     if log:
         data_settings["drop"] = log.drop or None
         data_settings["time_column"] = LOG_TIME_COLUMN if log.has_times else None
-    fractions = VALIDATION_FRACTIONS_OF_A_LOG if log else VALIDATION_FRACTIONS
-    validation_fraction = _choose_validation_fraction(records.manifest.records, fractions)
+    validation_fraction = choose_validation_fraction(records.manifest.records, layout.is_log)
     if answer_type.has_confidence and validation_fraction:
         data_settings["validation_fraction"] = validation_fraction
 
@@ -177,7 +163,7 @@ def draft_config(
     context = context_length(config, records.manifest.traits)
     is_raw_text = layout.format == "text"
     data = prepare_to_measure(config, context, is_raw_text)
-    test_fraction = _choose_test_fraction(data)
+    test_fraction = choose_test_fraction(data)
     if test_fraction:
         larger_test = config.data.model_copy(update={"test_fraction": test_fraction})
         data = prepare_to_measure(
@@ -185,7 +171,7 @@ def draft_config(
         )
     longest = longest_example(data)
     max_length, data = choose_max_length(data, context)
-    metrics, metrics_reason = _choose_metrics(data.prompts, layout, answer_type)
+    metrics, metrics_reason = choose_metrics(data.prompts, layout, answer_type)
     manifest = data.prompts.manifest
     schema = None
     schema_notes: list[str] = []
@@ -262,7 +248,7 @@ def _refuse_useless_answers(records: Records, prompts: Prompts) -> None:
     """Refuse a log with nothing to learn from, and one of a kind that would pass for a table."""
     if not any(records.manifest.records.values()):
         raise UserError("\n".join(["No record can be trained on.", *records.manifest.notes]))
-    for question in islice(_questions_to_guess_from(prompts), ANSWERS_TO_CHOOSE_METRICS):
+    for question in islice(_questions_to_guess_from(prompts), ANSWERS_TO_RECOGNISE_RESPONSES):
         if is_envelope(question.answer.content):
             raise UserError(
                 f"{question.origin}: the answer is an API's whole response, which the model must "
@@ -324,12 +310,9 @@ def _defaults_for(answer_type: type[AnswerType]) -> TypeDefaults:
     return _TYPE_DEFAULTS.get(answer_type.name, TypeDefaults())
 
 
-def _questions_in(conversations: Iterable[Conversation]) -> Iterator[Question]:
-    return chain.from_iterable(map(final_questions, conversations))
-
-
 def _questions_to_guess_from(prompts: Prompts) -> Iterator[Question]:
-    return _questions_in(islice(prompts.conversations("train"), CONVERSATIONS_TO_GUESS_TYPE))
+    conversations = islice(prompts.conversations("train"), CONVERSATIONS_TO_GUESS_TYPE)
+    return chain.from_iterable(map(final_questions, conversations))
 
 
 def _choose_answer_type(prompts: Prompts, layout: Layout) -> type[AnswerType]:
@@ -369,100 +352,10 @@ def _allows_earlier_turns(answer_type: type[AnswerType], prompts: Prompts) -> bo
     return True
 
 
-def _choose_validation_fraction(
-    records: dict[str, int], fractions: Sequence[float]
-) -> float | None:
-    """Return a larger fraction, if calibrating the confidence needs one and the data allows it."""
-    if records["validation"]:
-        return None
-    for fraction in fractions:
-        if fraction * records["train"] >= 1.3 * MIN_CALIBRATION_RECORDS:
-            return None if fraction == VALIDATION_FRACTIONS[0] else fraction
-    return None
-
-
 def _has_few_labels(manifest: PromptsManifest) -> bool:
     label_count = len(manifest.form.labels) if manifest.form else 0
     enough = max(ENOUGH_TRAINING_RECORDS, ENOUGH_RECORDS_PER_LABEL * label_count)
     return manifest.needs_answers and manifest.records["train"] < enough
-
-
-def _choose_test_fraction(data: Prepared) -> float | None:
-    """Return a larger fraction if that allows a verdict. A source's own test split is kept."""
-    if data.config.data.time_column:
-        return _choose_test_fraction_by_time(data)
-    groups = {
-        split: {conversation.group for conversation in data.prompts.conversations(split)}
-        for split in SPLITS
-    }
-    if len(groups["test"]) >= MIN_TEST_CONVERSATIONS or not data.prompts.manifest.test_is_held_out:
-        return None
-    seed = data.config.data.split_seed
-    hashes = np.array([stable_fraction(seed, group) for group in set(chain(*groups.values()))])
-    for fraction in TEST_FRACTIONS:
-        if (hashes < fraction).sum() >= MIN_TEST_CONVERSATIONS:
-            return None if fraction == TEST_FRACTIONS[0] else fraction
-    return None
-
-
-def _choose_test_fraction_by_time(data: Prepared) -> float | None:
-    """Only the questions that are new in the test period count, so each fraction must be tried."""
-    prompts = data.prompts
-    if not prompts.manifest.test_is_held_out:
-        return None
-    for fraction in TEST_FRACTIONS:
-        is_default = fraction == TEST_FRACTIONS[0]
-        if not is_default:
-            larger = data.config.data.model_copy(update={"test_fraction": fraction})
-            _, prompts = read_prompts(data.config.model_copy(update={"data": larger}))
-        trained = {conversation.group for conversation in prompts.conversations("train")}
-        tested = {conversation.group for conversation in prompts.conversations("test")}
-        if len(tested - trained) >= MIN_TEST_CONVERSATIONS:
-            return None if is_default else fraction
-    return None
-
-
-def _choose_metrics(
-    prompts: Prompts, layout: Layout, answer_type: type[AnswerType]
-) -> tuple[Sequence[str], str]:
-    """Return the metrics, of which the first decides the verdict, and the reason for them."""
-    if layout.has_pairs:
-        return ["preference_accuracy", "loss"], "the data is pairs of a better and a worse answer"
-    if layout.format == "text":
-        return ["loss"], "raw text has no answers to compare"
-    if answer_type.default_metrics and _defaults_for(answer_type).always_uses_default_metrics:
-        return answer_type.default_metrics, f"the usual ones for {answer_type.name} answers"
-    calls = Counter(chat.has_tool_calls for chat in prompts.conversations("train"))
-    of_calls = [ToolCallMatch.name, ToolNameMatch.name]
-    if calls[True] > MIN_SHARE_OF_CHATS_WITH_CALLS * calls.total():
-        return [*of_calls, "rougeL"], "the chats call tools; rougeL also reads their text"
-    metrics, reason = _choose_text_metrics(prompts, layout)
-    if any(chat.has_tool_calls for chat in prompts.conversations("test")):
-        return [*metrics, *of_calls], f"{reason}, and a few chats call tools"
-    return metrics, reason
-
-
-def _choose_text_metrics(prompts: Prompts, layout: Layout) -> tuple[Sequence[str], str]:
-    questions = _questions_in(prompts.conversations("train"))
-    answered = (question for question in questions if not question.answer.is_empty)
-    sample = list(islice(answered, ANSWERS_TO_CHOOSE_METRICS))
-    if sum(map(_is_structured, sample)) > len(sample) / 2:
-        return JsonAnswers.default_metrics, "the answers are JSON"
-    texts = [question.answer.content for question in sample]
-    median_length = median(map(len, texts))
-    if median_length <= 20 or len(set(texts)) <= len(texts) / 5:
-        return ["exact_match", "chrf"], "the answers are short, or from a small set"
-    if len(layout.inputs) == 1 and answers_are_edits(sample, lambda question: question.bare_text):
-        return ["gleu", "exact_match", "chrf"], "each answer is an edit of its input"
-    if median_length > 300:
-        return ["loss", "rougeL"], "a long answer can be right in many ways"
-    return ["rougeL", "chrf", "exact_match"], "the answers are a sentence or two"
-
-
-def _is_structured(question: Question) -> bool:
-    """Return whether the answer is a tool call or JSON with fields, which a bare number lacks."""
-    answer = question.answer
-    return bool(answer.tool_calls) or any(path for path, _ in parse_fields(answer.content) or ())
 
 
 def _quote_for_yaml(text: str) -> str:

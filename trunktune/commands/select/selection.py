@@ -10,7 +10,7 @@ from trunktune.commands.generate.answerer import with_cells
 from trunktune.commands.select.candidates import find_candidates, find_labelled
 from trunktune.commands.select.coverage import choose_covering
 from trunktune.commands.select.embedding import ask_model, embed
-from trunktune.config import Config, PatternConfig, SourceConfig
+from trunktune.config import Config, PatternConfig
 from trunktune.contenders.model import Model
 from trunktune.contenders.training_examples import history_text
 from trunktune.data.cells import find_column, find_path, get_cell, is_blank
@@ -42,8 +42,7 @@ class Selection:
         data = config.data
         self._with_system = data.identity == "with_system"
         self._reader = CorrectionReader(data, config.prompt.only(PatternConfig))
-        reading = data.model_dump(include={"format", "columns", "encoding", "drop"})
-        input_config = SourceConfig(source=str(source.absolute()), **reading)
+        input_config = data.for_input(source)
         notes: list[str] = []
         self._labelled = find_labelled(config)
         self._candidates = find_candidates(
@@ -71,9 +70,7 @@ class Selection:
         shape = TableShape()
         for row in rows:
             shape.add(row)
-        # The added columns go last, even after a column that only later records have.
-        for name in ("prediction", "confidence", *self.answer_columns):
-            shape.types[name] = shape.types.pop(name)
+        shape.put_last(["prediction", "confidence", *self.answer_columns])
         return shape
 
     def rows(self) -> list[Row]:

@@ -140,7 +140,7 @@ def _first_stop(text: str, stops: Sequence[str]) -> int:
 
 
 def _settled_length(text: str, stops: Sequence[str]) -> int:
-    """Return how much of an unfinished text is surely before the first stop sequence."""
+    """Return how much of an unfinished text is certain to be before the first stop sequence."""
     may_begin_one = max(map(len, stops), default=1) - 1
     return min(_first_stop(text, stops), len(text) - may_begin_one)
 

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -163,13 +162,10 @@ class _Routes:
 
 
 def _prediction(question: Question, outcome: Outcome) -> Json:
-    reply = outcome.reply
-    value = outcome.deployment.model.answer_type.output_value(reply.text)
-    fields: dict[str, Any] = {"prediction": value} | outcome.fields()
-    if reply.ending == "token_limit":
-        fields["truncated"] = True
-    if reply.calls or question.conversation.tools:
-        fields["tool_calls"] = list(reply.calls)
+    fields = outcome.deployment.model.output_fields(outcome.reply, question)
+    for name in ("confidence", "field_confidence"):  # The reply may be the fallback's.
+        fields.pop(name, None)
+    fields |= outcome.fields()
     if error := outcome.error:
         fields["error"] = str(error)
     return fields

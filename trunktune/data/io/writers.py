@@ -46,6 +46,11 @@ class TableShape:
                 types.add(str if overflows_int64 else type(value))
                 self.longest_cell = max(self.longest_cell, len(as_text(value)))
 
+    def put_last(self, columns: Iterable[str]) -> None:
+        """Move a command's added columns to the end, even after one that only later rows have."""
+        for column in columns:
+            self.types[column] = self.types.pop(column, set())
+
     def column_type(self, column: str) -> type:
         """Return the type to write a column as. Mixed or nested values are written as text."""
         types = self.types[column]
