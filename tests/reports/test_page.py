@@ -1,6 +1,8 @@
 """Test the report in a browser. TRUNKTUNE_SCREENSHOTS names a folder for the pictures."""
 
+import json
 import os
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -9,19 +11,25 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import trunktune
+from cli.run_results import _show_scores
 from outcomes import means
 from parcels import Depot, job_inputs, parcel_rows, tuned_predictions
+from scripted_reports import KINDS, LONG, RIVAL, everyone, label_of, scripted_report
 from support import write_rows
-from trunktune.contenders.contender import BASE
+from trunktune.artifacts import MANIFEST
+from trunktune.config import PromotionConfig
+from trunktune.contenders.contender import BASE, CANDIDATE
 from trunktune.evaluation.predictions import Predictions
 from trunktune.evaluation.verdict import Check
 from trunktune.flow.decide import decide_and_report
 from trunktune.flow.evaluate import evaluate_jobs, evaluate_model
 from trunktune.flow.jobs import list_jobs
 from trunktune.reports.overview import Outcome
+from trunktune.reports.report import Report
 from trunktune.reports.word_diff import mark_differences
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+LAYOUT_FAULTS = (Path(__file__).parent / "layout_faults.js").read_text()
 RUN = {"model": "parcels", "version": "2", "trained_on": "/home/me/parcels.csv", "stage": "staging"}
 
 
@@ -74,6 +82,37 @@ def opened(browser, tmp_path, request):
     assert not problems
 
 
+@pytest.fixture(scope="module")
+def tab(browser):
+    return browser.new_page()
+
+
+@pytest.fixture
+def visited(tab):
+    """Open a scripted report from its file, so that the browser has a history of it."""
+    problems = []
+
+    def on_error(error):
+        problems.append(error)
+
+    def visit(kind, width=1280, media="screen"):
+        tab.set_viewport_size({"width": width, "height": 800})
+        tab.emulate_media(media=media)
+        tab.goto((scripted_report(kind).path / "report.html").as_uri())
+        return tab
+
+    tab.on("pageerror", on_error)
+    yield visit
+    tab.remove_listener("pageerror", on_error)
+    assert not problems
+
+
+def orders_listed(page, count):
+    """Return the numbers in the scripted prompts, once the search has found so many."""
+    expect(page.locator("#count")).to_contain_text(re.compile(f"^{count} of 60"))
+    return [int(number) for number in re.findall(r"order (\d+)", page.inner_text("#found"))]
+
+
 def first_screen(page):
     checks = page.locator(".checks").bounding_box()
     assert checks["y"] + checks["height"] < 800
@@ -109,6 +148,8 @@ def test_the_first_screen_says_what_came_of_it(depot, opened, candidate, incumbe
     reasons = [check.reason for check in report.manifest.verdict.checks]
     assert not missing([*phrases, *always, *reasons], text)
     assert "conversation" not in text and "/home/me" not in text
+    # The parcels of the test split have numbers from 200 up.
+    assert "In the training data, for example, “parcel 0 is heavy” has the answer “van”" in text
 
 
 def test_a_later_refusal_shows_in_the_page_and_the_preview(depot, opened):
@@ -138,7 +179,7 @@ def test_rivals_a_sample_and_records_that_were_held_out(depot, opened):
         "column 'Old'",
         "✗ failed words",
         "only shown router",
-        "which is worse than the rival words (100.0%)",
+        "which is significantly worse than the rival words (100.0%)",
         "Size is “huge”",
     ]
     assert not missing(phrases, first_screen(page))
@@ -261,3 +302,127 @@ def test_the_weeks_show_a_new_label_as_wrong_and_leave_out_a_recurring_question(
     page.set_viewport_size({"width": 360, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert "<b>drone</b> 10 2026-03-09" in " ".join(page.inner_text("body").split())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_text_overflows_overlaps_or_is_chopped_on_a_phone(visited, kind):
+    assert visited(kind, width=360).evaluate(LAYOUT_FAULTS) == []
+
+
+def test_the_bars_keep_their_colour_in_print(visited):
+    page = visited("labels", media="print")
+    expect(page.locator(".ours .bar")).to_have_css("print-color-adjust", "exact")
+    expect(page.locator("nav")).to_be_hidden()
+
+
+def test_the_banner_links_to_a_failed_suite_and_names_the_strongest_rival(visited):
+    page = visited("labels")
+    banner = " ".join(page.inner_text("header").split())
+    assert f"90.0%, which is significantly better than the rival {RIVAL.name} (80.0%)" in banner
+    assert "base model" not in banner
+    page.locator("header").get_by_role("link", name="2 of 4 golden cases are wrong").click()
+    expect(page.locator(":target")).to_have_text("✗ golden")
+    preview = scripted_report("labels").preview("here")
+    assert "2 of 4 golden cases are wrong" in preview and "#suite" not in preview
+
+
+@pytest.mark.parametrize(
+    ("margin", "sentence"),
+    [
+        (None, "significantly worse than the rival {} (90.0%), the strongest alternative. That"),
+        (-0.3, "within the allowed margin of the rival {} (90.0%), the strongest alternative."),
+    ],
+    ids=["only shown", "within its margin"],
+)
+def test_a_pass_does_not_hide_a_rival_that_is_ahead(margin, sentence):
+    constant, best, second, base = everyone(label_of, ["accuracy"])
+    candidate = second.with_fields(contender=CANDIDATE, history=best.manifest.history)
+    rival = best.with_fields(contender=RIVAL, title=RIVAL.name)
+    rule = PromotionConfig(against={RIVAL.name: margin})
+    report = decide_and_report([constant, candidate, rival, base], rule, 0)
+    assert report.manifest.verdict.passed
+    assert f"Its accuracy is 80.0%, which is {sentence.format(RIVAL.name)}" in report.page
+
+
+def test_a_metric_has_one_notation_in_the_page_the_verdict_and_the_terminal(visited, capsys):
+    page = visited("labels")
+    manifest = scripted_report("labels").manifest
+    _show_scores(manifest)
+    rows = page.locator("#scores ~ .wide").first.locator("tr").all_inner_texts()
+    for table in (rows, capsys.readouterr().out.splitlines()):
+        accuracy, macro_f1 = (row for row in table if re.match(r"\s*(accuracy|macro_f1)", row))
+        assert "33.3%" in accuracy and not re.search(r"\b0\.\d{3}", accuracy)
+        assert "0.167" in macro_f1 and "%" not in macro_f1
+    assert "accuracy 90.0% against 50.0%" in manifest.verdict.checks[0].reason
+    assert page.inner_text("body").count("0.900") == 1  # That is macro_f1, in its row.
+
+
+@pytest.mark.parametrize("kind", ["labels", "tags", "documents"])
+def test_the_confident_mistakes_are_listed_with_their_confidence(visited, kind):
+    page = visited(kind)
+    page.get_by_role("link", name="2 confident mistakes").click()
+    assert orders_listed(page, 2) == [30, 0]
+    expect(page.locator("#found")).to_be_in_viewport()
+    headers = page.locator("#found .case").first.locator("th").all_inner_texts()
+    assert [header for header in headers if "confidence" in header] == [headers[2]]
+    assert headers[2].startswith("✗ This model") and headers[2].endswith("confidence 0.97")
+    assert not any(re.search(r"\b[01]\.00\b", header) for header in headers)
+
+
+def test_a_model_that_is_not_calibrated_shows_no_confidence():
+    tested = everyone(label_of, ["accuracy"], answer_type="label", calibration=None)
+    page = decide_and_report(tested, None, 0).page
+    assert "It gives no confidence" in page and "confidence 0." not in page
+
+
+@pytest.mark.parametrize("kind", ["labels", "tags"])
+def test_a_confusion_lists_its_items_and_back_returns_to_it(visited, kind):
+    page = visited(kind)
+    wanted = page.locator("td:first-child", has_text=LONG)
+    link = page.locator("#confusions tr", has=wanted).get_by_role("link", name="2 items")
+    link.click()
+    assert orders_listed(page, 2) == [20, 50]
+    page.go_back()
+    expect(link).to_be_in_viewport()
+
+
+def test_after_back_the_list_is_filtered_as_the_controls_say(visited):
+    page = visited("labels")
+    page.select_option("#outcome", label="This model is wrong")
+    page.fill("#query", "order 50")
+    assert orders_listed(page, 1) == [50]
+    visited("dpo").go_back()
+    expect(page.locator("#outcome")).to_have_value("wrong")
+    expect(page.locator("#query")).to_have_value("order 50")
+    assert orders_listed(page, 1) == [50]
+    page.get_by_role("button", name="Clear").click()
+    assert orders_listed(page, 60)[:3] == [0, 1, 2]
+
+
+def test_a_search_ignores_punctuation_and_says_why_it_found_nothing(visited):
+    page = visited("labels")
+    for query in ("Where’s my e-mail about order 47.", "wheres my email, order #47 (cafe)!"):
+        page.fill("#query", query)
+        assert orders_listed(page, 2) == [47, 45]  # The latter is on row 47.
+    page.select_option("#outcome", label="This model is wrong")
+    expect(page.locator("#count")).to_contain_text("The filters hide the 2 that the search finds")
+    page.fill("#query", "my ordre")
+    expect(page.locator("#count")).to_contain_text("0 of 60 test items. No item has “ordre”.")
+
+
+def test_a_stored_report_without_the_newer_fields_is_concluded_and_previewed(tmp_path):
+    """Release 9120280 also took its example from the test items, so that is not shown again."""
+    folder = shutil.copytree(scripted_report("labels").path, tmp_path / "report")
+    manifest = json.loads((folder / MANIFEST).read_text())
+    overview = manifest["overview"]
+    del manifest["suites"], overview["training"]["example"]
+    overview["example"] = ["a test prompt", "its answer"]
+    for bar in overview["bars"]:
+        del bar["is_served"]
+    (folder / MANIFEST).write_text(json.dumps(manifest))
+    card = next(Report(folder).lines("worst"))
+    del card["answers"][0]["right"], card["answers"][0]["note"]
+    write_rows(folder / "worst.jsonl", [card])
+    report = Report(folder).concluded(Outcome(**RUN, stage_today="in production"))
+    assert "Today it is in production" in report.page and "a test prompt" not in report.page
+    assert "accuracy 0.0%" in report.preview("here")

@@ -46,6 +46,18 @@ class LabelReport(Stored):
     calibrated_on: int | None
     are_sets: bool = False
 
+    def confusion_of(self, answer: ScoredAnswer) -> int | None:
+        """Return the position in `confusions` of this answer's mistake, if it is among them."""
+        if not answer.prediction or not answer.references:
+            return None
+        if self.are_sets:
+            truth = true_labels(answer.prediction, answer.references)
+            mistake = _missed_and_added(truth, labels_of(answer.prediction))
+        else:
+            mistake = true_label(answer.prediction, answer.references), answer.prediction
+        listed = [(confusion.wanted, confusion.given) for confusion in self.confusions]
+        return listed.index(mistake) if mistake in listed else None
+
 
 def true_label(prediction: str, references: Sequence[str]) -> str:
     """Return an item's label. If it has several right ones, prefer the one that was predicted."""
@@ -114,13 +126,18 @@ def _label_scores(truths: LabelSets, predictions: LabelSets) -> list[LabelScore]
     ]
 
 
+def _missed_and_added(truth: Sequence[str], predicted: Sequence[str]) -> tuple[str, str]:
+    missed = ", ".join(label for label in truth if label not in predicted)
+    added = ", ".join(label for label in predicted if label not in truth)
+    return missed, added
+
+
 def _confusions(
     answers: Sequence[ScoredAnswer], truths: LabelSets, predictions: LabelSets
 ) -> list[Confusion]:
     prompts: dict[tuple[str, str], list[str]] = defaultdict(list)
     for answer, truth, predicted in zip(answers, truths, predictions, strict=True):
-        missed = ", ".join(label for label in truth if label not in predicted)
-        added = ", ".join(label for label in predicted if label not in truth)
+        missed, added = _missed_and_added(truth, predicted)
         if missed or added:
             prompts[missed, added].append(answer.prompt.strip())
     confusions = [

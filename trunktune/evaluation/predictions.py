@@ -52,6 +52,8 @@ class Prediction:
     answer_tokens: int = 0
     week: str = ""
     """With `data.time_column`, the Monday of the week in which the question was last asked."""
+    predictions_by_metric: Mapping[str, str] = field(default_factory=dict)
+    """The constant baseline's answers for the metrics that scored others than `prediction`."""
 
 
 class Tally(Stored):
@@ -87,6 +89,8 @@ class TrainingSummary(Stored):
     purpose: str = ""
     is_lora: bool
     records: int | None
+    example: tuple[str, str] | None = None
+    """A short training record, as its prompt and its answer."""
 
 
 class PredictionsManifest(Stored):
@@ -250,6 +254,7 @@ def _sheet_row(row: Prediction) -> dict[str, Any]:
         "origin": row.origin,
         "prompt": row.prompt,
         "prediction": row.prediction,
+        **{f"prediction for {name}": text for name, text in row.predictions_by_metric.items()},
         "references": "\n".join(row.references),
         "ending": row.ending,
         **row.scores,

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import compress, islice
 from pathlib import Path
 
 from trunktune.answers import answer_type_for
+from trunktune.answers.answer_type import task_questions
 from trunktune.answers.confidence import MAX_CALIBRATION_RECORDS, MIN_CALIBRATION_RECORDS
 from trunktune.answers.json import JsonAnswers
 from trunktune.answers.label import LabelAnswers
@@ -42,6 +44,9 @@ from trunktune.metrics.metric import Unscorable
 from trunktune.models.stored import DeployedModel, ModelSpec, TunedModel
 from trunktune.objectives import OBJECTIVES
 from trunktune.prompts.prompt_format import PromptFormat
+
+MAX_EXAMPLE_CHARACTERS = 200
+MAX_EXAMPLES_TRIED = 200
 
 
 @dataclass(frozen=True)
@@ -200,6 +205,7 @@ def _run_candidate(job: Job, inputs: JobInputs) -> Predictions:
             purpose=OBJECTIVES[stored.training.objective].purpose,
             is_lora=stored.training.lora is not None,
             records=stored.records,
+            example=_training_example(inputs),
         ),
         answer_type=model.answer_type.name,
         calibration=stored.calibration,
@@ -215,6 +221,22 @@ def _run_candidate(job: Job, inputs: JobInputs) -> Predictions:
             *stored.omissions,
         ],
     )
+
+
+def _training_example(inputs: JobInputs) -> tuple[str, str] | None:
+    """Return a short prompt that the candidate was trained on and no item has, with its answer."""
+    assert inputs.candidate
+    tested = {item.first.bare_text.strip() for item in inputs.evaluator.items}
+    training = task_questions(inputs.history or inputs.prompts, "train")
+    questions = list(islice(training, MAX_EXAMPLES_TRIED))
+    # Python's `evaluate` may be given other data than the model was trained on.
+    for question in compress(questions, inputs.candidate.trained_prompts().contain(questions)):
+        prompt = question.bare_text.strip()
+        answer = question.reference
+        is_short = len(prompt + answer) < MAX_EXAMPLE_CHARACTERS
+        if prompt and answer and is_short and prompt not in tested:
+            return prompt, answer
+    return None
 
 
 def _run_constant(inputs: JobInputs, candidate_answers: Predictions) -> Predictions:

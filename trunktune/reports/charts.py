@@ -7,52 +7,66 @@ from datetime import date
 
 from markupsafe import Markup
 from matplotlib import rc_context
+from matplotlib.axes import Axes
 from matplotlib.dates import date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from trunktune.contenders.contender import CANDIDATE
+from trunktune.metrics import metric_named
 from trunktune.models.stored import History
 from trunktune.reports.cascade_report import CascadeReport
 from trunktune.reports.report import ReportManifest
 
-MAX_WEEKS_NAMED = 4
-_PANEL_TITLES = {"kl": "KL", "answer_tokens": "answer length", "unfinished": "share unfinished"}
+MAX_WEEKS_NAMED = 3
+FIGURE_SIZE = (4.6, 2.7)
+"""In inches. The text of a wider figure is too small to read once a phone has shrunk it."""
+_PLOT_TITLES = {"kl": "KL", "answer_tokens": "answer length", "unfinished": "share unfinished"}
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
 
 def training_chart(history: History) -> Markup:
-    """Plot what the objective measures at each step. Validation goes in the first panel."""
+    """Plot each measure of the objective apart, so that the plots can wrap on a narrow screen."""
     curves = {"loss": history.losses, **history.measures}
     if history.watched != "loss":
         del curves["loss"]  # A policy gradient's loss says nothing about progress.
-    figure = Figure(figsize=(7.6, 2.7), layout="constrained")
-    panels = figure.subplots(1, len(curves), squeeze=False)[0]
-    for axes, (name, values) in zip(panels, curves.items(), strict=True):
-        style = ".-" if len(values) < 20 else "-"
-        axes.plot(range(1, len(values) + 1), values, style, label="training")
-        axes.set_xlabel("step")
-        title = _PANEL_TITLES.get(name, name)
-        if name == "loss" and max(values, default=0) > 0:
-            title = "loss, on a log scale"
-            axes.set_yscale("log", nonpositive="mask")
-            decades = math.log10(max(values) / min(value for value in values if value > 0))
-            axes.yaxis.set_major_locator(LogLocator(subs=(1,) if decades > 3 else (1, 2, 5)))
-            axes.yaxis.set_major_formatter("{x:.3g}")
-            axes.yaxis.set_minor_formatter(NullFormatter())
-        axes.set_title(title, loc="left", fontsize=10)
-        axes.xaxis.set_major_locator(MaxNLocator(8 // len(curves) + 2, integer=True))
-        axes.spines[["top", "right"]].set_visible(False)
-    if history.validation:
-        panels[0].plot(*zip(*history.validation, strict=True), "o-", label="validation")
-        panels[0].legend(frameon=False)
+    plots = [
+        _training_plot(name, values, history.validation if index == 0 else [])
+        for index, (name, values) in enumerate(curves.items())
+    ]
+    return Markup("").join(plots)
+
+
+def _training_plot(
+    name: str, values: Sequence[float], validation: Sequence[tuple[int, float]]
+) -> Markup:
+    figure = Figure(figsize=FIGURE_SIZE, layout="constrained")
+    axes = figure.subplots()
+    axes.plot(
+        range(1, len(values) + 1), values, ".-" if len(values) < 20 else "-", label="training"
+    )
+    axes.set_xlabel("step")
+    title = _PLOT_TITLES.get(name, name)
+    if name == "loss" and max(values, default=0) > 0:
+        title = "loss, on a log scale"
+        axes.set_yscale("log", nonpositive="mask")
+        decades = math.log10(max(values) / min(value for value in values if value > 0))
+        axes.yaxis.set_major_locator(LogLocator(subs=(1,) if decades > 3 else (1, 2, 5)))
+        axes.yaxis.set_major_formatter("{x:.3g}")
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    axes.set_title(title, loc="left", fontsize=10)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.spines[["top", "right"]].set_visible(False)
+    if validation:
+        axes.plot(*zip(*validation, strict=True), "o-", label="validation")
+        axes.legend(frameon=False)
     return _to_svg(figure)
 
 
 def learning_curve(points: Sequence[tuple[int, float, float, float]], metric: str) -> Markup:
     """Plot points that each hold a number of training records, a score, and its interval's ends."""
     records, scores, lows, highs = zip(*points, strict=True)
-    figure = Figure(figsize=(7.6, 3), layout="constrained")
+    figure = Figure(figsize=FIGURE_SIZE, layout="constrained")
     axes = figure.subplots()
     axes.plot(records, scores, "o-")
     axes.fill_between(records, lows, highs, alpha=0.2)
@@ -60,8 +74,7 @@ def learning_curve(points: Sequence[tuple[int, float, float, float]], metric: st
     axes.set_xticks(records, [f"{count:,}" for count in records])
     axes.minorticks_off()
     axes.set_xlabel("training records, on a log scale")
-    title = f"{metric} on validation data, with 95% confidence intervals"
-    axes.set_title(title, loc="left", fontsize=10)
+    _name_score_axis(axes, metric, " on validation data,\nwith 95% confidence intervals")
     axes.spines[["top", "right"]].set_visible(False)
     return _to_svg(figure)
 
@@ -71,17 +84,17 @@ def cascade_chart(cascade: CascadeReport) -> Markup:
     assert cascade.share is not None
     assert cascade.score is not None
     assert cascade.fallback_score is not None
-    figure = Figure(figsize=(5.8, 3), layout="constrained")
+    figure = Figure(figsize=FIGURE_SIZE, layout="constrained")
     axes = figure.subplots()
     shares = [point.share for point in cascade.curve]
     axes.plot(shares, [point.score for point in cascade.curve], label="the pair")
-    alone = f"the fallback {cascade.fallback} alone"
+    alone = "the fallback alone"
     axes.axhline(cascade.fallback_score, color="gray", linestyle="--", linewidth=1, label=alone)
     axes.plot(cascade.share, cascade.score, "o", label=f"the threshold of {cascade.threshold:g}")
     axes.set_xlim(-0.02, 1.02)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.set_xlabel("share of the test items that the model answers")
-    axes.set_title(cascade.metric, loc="left", fontsize=10)
+    _name_score_axis(axes, cascade.metric)
     axes.legend(frameon=False)
     axes.spines[["top", "right"]].set_visible(False)
     return _to_svg(figure)
@@ -91,7 +104,7 @@ def weekly_chart(report: ReportManifest) -> Markup:
     """Plot each week's score for the candidate, with its interval, and for its main opponent."""
     overview = report.overview
     assert overview
-    figure = Figure(figsize=(4.8, 2.8), layout="constrained")
+    figure = Figure(figsize=FIGURE_SIZE, layout="constrained")
     axes = figure.subplots()
     for name, style in ((CANDIDATE.name, "o-"), (report.main_opponent, ".--")):
         weeks = [week for week in report.weeks if name in week.scores]
@@ -103,10 +116,16 @@ def weekly_chart(report: ReportManifest) -> Markup:
             axes.fill_between(mondays, lows, highs, alpha=0.2, linewidth=0)
     named = [week.value for week in report.weeks[:: math.ceil(len(report.weeks) / MAX_WEEKS_NAMED)]]
     axes.set_xticks(date2num(list(map(date.fromisoformat, named))), named)
-    axes.set_title(str(overview.metric), loc="left", fontsize=10)
-    axes.legend(frameon=False)
+    _name_score_axis(axes, str(overview.metric))
+    figure.legend(frameon=False, loc="outside lower center", ncols=2)
     axes.spines[["top", "right"]].set_visible(False)
     return _to_svg(figure)
+
+
+def _name_score_axis(axes: Axes, metric: str, detail: str = "") -> None:
+    axes.set_title(metric + detail, loc="left", fontsize=10)
+    if metric_named(metric).is_share:
+        axes.yaxis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
 
 
 @rc_context({"svg.fonttype": "none", "svg.hashsalt": "trunktune"})

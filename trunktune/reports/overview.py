@@ -1,5 +1,6 @@
 """The report's first screen says what was trained, how it compared, and what came of it."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 from typing import Annotated
@@ -10,6 +11,7 @@ from trunktune.artifacts import Stored
 from trunktune.contenders.contender import BASE, BUILT_IN_CONTENDERS, CANDIDATE, INCUMBENT, Role
 from trunktune.data.addresses import is_hub_id, without_query
 from trunktune.data.splits import MIN_TEST_CONVERSATIONS
+from trunktune.evaluation.matches import Match
 from trunktune.evaluation.predictions import TrainingSummary
 from trunktune.evaluation.slices import Score
 from trunktune.evaluation.verdict import Verdict
@@ -68,6 +70,8 @@ class Bar(Stored):
     label: str
     description: str
     score: Score | None
+    is_served: bool = False
+    """Whether it is the candidate's own export, behind a server."""
 
     @property
     def is_candidate(self) -> bool:
@@ -86,12 +90,11 @@ class NearDuplicates(Stored):
 
 
 class Overview(Stored):
-    """`bars` show `metric` on the items that no contender was trained on."""
+    """`bars` show `metric` on the items that no contender was trained on, the best first."""
 
     training: TrainingSummary | None
     steps: int
     records_met: int
-    example: tuple[str, str] | None
     metric: str | None
     meaning: str
     lower_is_better: bool
@@ -127,40 +130,81 @@ class Overview(Stored):
         span = max(ends) - min(ends)
         return f"{100 * (value - min(ends)) / (span or 1):.2f}%"
 
-    def summarize_failures(self, verdict: Verdict) -> list[str]:
-        """Return a few sentences on the failed checks, with the clearest defeat first."""
-        scores = {bar.name: self.format_score(bar.score.value) for bar in self.bars if bar.score}
-        sign = -1 if self.lower_is_better else 1
+    def summarize(self, verdict: Verdict, skipped: Collection[str] = ()) -> list[str]:
+        """Return a few sentences on the failed checks, of which the strongest opponent's is first.
+
+        If the candidate lost to nobody, they end with how it compares with the strongest. The
+        caller words the `skipped` checks itself.
+        """
+        places = {bar.name: place for place, bar in enumerate(self.bars)}
+        failed = [check for check in verdict.checks if not check.passed]
+        failed.sort(key=lambda check: places.get(check.name, len(places)))
         defeats = []
         sentences = []
-        for check in verdict.checks:
-            if check.passed:
+        for check in failed:
+            if check.name in skipped:
                 continue
             match = verdict.matches.get(check.name)
-            # A check may fail for more than its match, and a rival may lack the chart's metric.
-            is_in_chart = match and match.reason == check.reason and match.metric == self.metric
-            if match and match.is_of_pair:  # The chart has the model alone.
-                is_in_chart = False
-            if match is None or match.interval is None or self.is_pairwise or not is_in_chart:
+            # A check may fail for more than its match.
+            if match is None or match.reason != check.reason or not self._is_in_chart(match):
                 sentences.append(check.reason)
             elif match.conversations < MIN_TEST_CONVERSATIONS:
                 sentences.append("There are too few test items for a verdict.")
             else:
-                best_gain = -match.interval[0] if self.lower_is_better else match.interval[1]
-                if best_gain < 0:
-                    relation = "worse than"
-                elif sign * (match.difference or 0) <= 0:
-                    relation = "no better than"
-                else:
-                    relation = "not clearly enough ahead of"
-                opponent = self._name_in_sentence(check.name)
-                defeats.append((best_gain, f"{relation} {opponent} ({scores[check.name]})"))
+                defeats.append(self._comparison(check.name, match, has_failed=True))
         if defeats:
-            listing = ", and ".join(text for _, text in sorted(defeats))
-            sentences.insert(0, f"It scores {scores[CANDIDATE.name]}, which is {listing}.")
+            sentences.insert(0, f"{self._its_score()}, which is {', and '.join(defeats)}.")
+        if not any(check.name in verdict.matches for check in failed):
+            sentences += self._against_the_strongest(verdict)
         return list(dict.fromkeys(sentences))
 
-    def _name_in_sentence(self, name: str) -> str:
+    def _against_the_strongest(self, verdict: Verdict) -> list[str]:
+        matches = verdict.matches
+        opponents = [bar.name for bar in self.bars if bar.score and not bar.is_served]
+        compared = [name for name in opponents if name in matches and matches[name].interval]
+        if not compared:
+            return [verdict.reason] if verdict.passed else []
+        name = compared[0]
+        match = matches[name]
+        sentences = [f"The strongest alternative is {self.name_in_sentence(name)}.", match.reason]
+        if self._is_in_chart(match) and match.conversations >= MIN_TEST_CONVERSATIONS:
+            comparison = self._comparison(name, match, has_failed=False)
+            sentences = [f"{self._its_score()}, which is {comparison}, the strongest alternative."]
+        if name in verdict.other_matches:
+            sentences.append("That rival is only shown, and cannot block a promotion.")
+        return sentences
+
+    def _is_in_chart(self, match: Match) -> bool:
+        """Return whether the match compared two of the bars. The chart has the model alone."""
+        is_of_bars = match.metric == self.metric and not (self.is_pairwise or match.is_of_pair)
+        return is_of_bars and match.interval is not None
+
+    def _its_score(self) -> str:
+        return f"Its {self.metric} is {self._score_of(CANDIDATE.name)}"
+
+    def _score_of(self, name: str) -> str:
+        score = next(bar.score for bar in self.bars if bar.name == name)
+        assert score
+        return self.format_score(score.value)
+
+    def _comparison(self, name: str, match: Match, has_failed: bool) -> str:
+        """Return a phrase such as "significantly better than the base model (61.0%)"."""
+        assert match.interval
+        sign = -1 if self.lower_is_better else 1
+        least_gain, most_gain = sorted(sign * end for end in match.interval)
+        if least_gain > 0:
+            relation = "not far enough ahead of" if has_failed else "significantly better than"
+        elif most_gain < 0:
+            relation = "within the allowed margin of" if match.won else "significantly worse than"
+        elif not has_failed:
+            relation = "not significantly different from"
+        elif sign * (match.difference or 0) > 0:
+            relation = "not significantly better than"
+        else:
+            relation = "no better than"
+        return f"{relation} {self.name_in_sentence(name)} ({self._score_of(name)})"
+
+    def name_in_sentence(self, name: str) -> str:
         if name not in _BUILT_IN_ROLES:
             return f"the rival {name}"
         label = self.label(name).lower()

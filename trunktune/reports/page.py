@@ -33,7 +33,8 @@ from trunktune.reports.report import Report, ReportManifest
 from trunktune.reports.side_by_side import SideBySide
 from trunktune.runtime.local_files import scratch_folder, write_json_lines
 
-MAX_EXAMPLE_CHARACTERS = 200
+HIGH_CONFIDENCE = 0.9
+"""From here on a mistake is called confident, unless a cascade has a threshold of its own."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,8 @@ def write_report(findings: Findings) -> Report:
     scored = findings.scored_contenders
     candidate = findings.candidate.manifest
     assert candidate.history
-    answers = SideBySide(scored, findings.metric, findings.slices)
+    confident_from = findings.cascade.threshold.value if findings.cascade else HIGH_CONFIDENCE
+    answers = SideBySide(scored, findings.metric, findings.slices, confident_from)
     worst = answers.worst_answers()
     folder = scratch_folder()
     write_json_lines(folder / "predictions.jsonl", answers.rows)
@@ -117,7 +119,11 @@ def write_report(findings: Findings) -> Report:
             for name, results in scored.items()
         },
         slice_columns=list(findings.slices),
-        search_rows=list(answers.search_rows()),
+        search_rows=list(answers.search_rows(manifest.labels)),
+        is_right_or_wrong=answers.is_right_or_wrong,
+        confident_from=confident_from if answers.has_confidence else None,
+        confident_mistakes=sum(map(answers.is_confident_mistake, answers.rows)),
+        metric_named=metric_named,
     )
     (folder / "report.html").write_text(page, encoding="utf-8")
     return Report.seal(folder, manifest)
@@ -153,6 +159,7 @@ def _manifest(findings: Findings, answers: SideBySide, sections: dict[str, Any])
         items=len(answers.rows),
         costs={name: manifest.cost for name, manifest in manifests.items()},
         judge={name: manifest.tally for name, manifest in manifests.items() if manifest.tally},
+        suites={suite.name: suite.headline for suite in findings.suites if suite.broken},
         slices=slices,
         weeks=_score_weeks(findings) if answers.rows else [],
         label_drift=findings.candidate.manifest.label_drift,
@@ -184,11 +191,10 @@ def _overview(findings: Findings, answers: SideBySide) -> Overview:
         training=candidate.training,
         steps=len(candidate.history.losses) if candidate.history else 0,
         records_met=candidate.history.examples if candidate.history else 0,
-        example=_short_example(answers),
         metric=metric.name if answers.rows else None,
         meaning=metric.meaning,
         lower_is_better=metric.lower_is_better,
-        is_share=metric.is_pairwise or answers.is_right_or_wrong,
+        is_share=metric.is_share,
         is_pairwise=metric.is_pairwise,
         bars=sorted(bars, key=lambda bar: sign * bar.score.value if bar.score else np.inf),
         all_items=candidate.all_items,
@@ -214,15 +220,6 @@ def _near_duplicates(findings: Findings) -> NearDuplicates | None:
     return NearDuplicates(items=count, scores=scores)
 
 
-def _short_example(answers: SideBySide) -> tuple[str, str] | None:
-    for row in answers.rows:
-        prompt = row["prompt"]
-        references = row["references"]
-        if prompt and references and len(prompt + references[0]) < MAX_EXAMPLE_CHARACTERS:
-            return prompt, references[0]
-    return None
-
-
 def _bar(results: Results, findings: Findings) -> Bar:
     name = results.contender.name
     manifest = results.manifest
@@ -236,7 +233,9 @@ def _bar(results: Results, findings: Findings) -> Bar:
     }
     label, description = built_in.get(results.contender, (name, manifest.description))
     score = score_on(results, findings.metric, findings.unseen, findings.seed)
-    return Bar(name=name, label=label, description=description, score=score)
+    return Bar(
+        name=name, label=label, description=description, score=score, is_served=manifest.is_served
+    )
 
 
 def _totals(results: Results, items: np.ndarray) -> dict[str, float]:

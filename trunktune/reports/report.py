@@ -34,6 +34,8 @@ class ReportManifest(Stored):
     items: int
     costs: dict[str, Cost] = {}
     judge: dict[str, Tally] = {}
+    suites: dict[str, str] = {}
+    """The headline of each suite that has cases to list, by the suite's name."""
     slices: list[Slice] = []
     weeks: list[Slice] = []
     label_drift: LabelDrift | None = None
