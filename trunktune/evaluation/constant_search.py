@@ -23,6 +23,7 @@ from trunktune.data.questions import Item, Question, answers_are_edits, scored_q
 from trunktune.data.similarity import most_repeated
 from trunktune.errors import UserError
 from trunktune.evaluation.evaluator import AnsweredItems, Evaluator, Scores
+from trunktune.evaluation.intervals import paired_interval
 from trunktune.evaluation.items import gather_items
 from trunktune.evaluation.predictions import Predictions
 from trunktune.evaluation.verdict import DOMINANT_SHARE
@@ -33,6 +34,7 @@ MAX_ANSWERS_COUNTED = 20_000
 MAX_ANSWERS_TRIED = 10
 MIN_ANSWERS_TRIED = 3
 SAMPLE_SIZE = 200
+MIN_REPEATS_FOR_DRIFT = 5
 
 
 @dataclass(frozen=True)
@@ -98,8 +100,7 @@ class ConstantSearch:
         # What is mixed into training says nothing about a test split that it has no part in.
         is_mixed = prompts.manifest.mixed_in.get("test")
         self._conversations = history.conversations if is_mixed else history.main_conversations
-        # Older records say little about which answer is best on the newest.
-        self._may_have_drifted = prompts.manifest.has_times
+        self._is_split_by_time = prompts.manifest.has_times
         self._last_error = ""
 
     def evaluate(self, candidate_answers: Sequence[str]) -> Predictions:
@@ -126,10 +127,9 @@ class ConstantSearch:
             trials = list(try_on_test(self._baselines)) or list(try_on_test([_LAST_RESORT]))
         unchanged = PromptFormatConverter(self.patterns, self.patterns)
         references = [self.candidate.reference(item.first) for item in test_items if item.answered]
-        guards_against_drift = self._may_have_drifted and references and not metric.is_pairwise
-        if guards_against_drift:
-            ((commonest, _),) = Counter(references).most_common(1)
-            trials += self._trials(metric, test_items, unchanged, [Baseline(commonest)])
+        after_drift = self._trial_after_drift(metric, references, trials)
+        if after_drift:
+            trials.append(after_drift)
         if metric.is_pairwise or references:
             # Without this, a model that ignores the question would pass on any test set that
             # happens to favour its one answer.
@@ -140,11 +140,37 @@ class ConstantSearch:
                 trials = dominant + trials if metric.is_pairwise else trials + dominant
         if metric.compares_calls:  # It comes first, and so wins a tie with any other text.
             trials = [*try_on_test([_NO_CALL]), *trials]
-        if metric.rewards_random_guessing or guards_against_drift:
+        if metric.rewards_random_guessing or after_drift:
             order = np.random.default_rng(self.settings.seed).permutation(len(candidate_answers))
             shuffled = tuple(candidate_answers[index] for index in order)
             trials += try_on_test([Baseline(shuffled=shuffled)])
         return max(trials, key=lambda trial: trial.merit, default=None)
+
+    def _trial_after_drift(
+        self, metric: Metric, references: Sequence[str], chosen: Sequence[_Trial]
+    ) -> _Trial | None:
+        """Return the trial of the commonest test answer, if other data is a poor guide to the test.
+
+        That is assumed of older records. Otherwise the answer must beat the chosen ones
+        significantly, since the best of many answers on the test items is flattered by chance.
+        """
+        if not references or metric.is_pairwise:
+            return None
+        ((commonest, count),) = Counter(references).most_common(1)
+        if not self._is_split_by_time and count < MIN_REPEATS_FOR_DRIFT:
+            return None
+        items = self.evaluator.items
+        unchanged = PromptFormatConverter(self.patterns, self.patterns)
+        trial = next(self._trials(metric, items, unchanged, [Baseline(commonest)]), None)
+        best = max(chosen, key=lambda each: each.merit, default=None)
+        if self._is_split_by_time or not trial or not best:
+            return trial
+        if trial.merit <= best.merit:
+            return None
+        groups = [item.first.conversation.group for item in items]
+        rows = trial.scores.rows, best.scores.rows
+        low, high = paired_interval(metric, *rows, groups, self.settings.seed)
+        return trial if low > 0 or high < 0 else None
 
     def _ranked_baselines(self, metric: Metric) -> list[Baseline]:
         """Rank on validation data, or else on training data. A tie goes to the commoner answer."""
