@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trunktune.models.exported import CheckResult
 
-# The most that a token's log-probability may differ. docs/export.md has the measurements.
+# The most that a token's log-probability may differ. docs/results.md has the measurements.
 DRIFT_LIMITS = {"float32": 0.01, "float16": 0.2, "bfloat16": 1.0, "4bit": 0.2, "8bit": 1.0}
 MIN_SHARE_OF_SAME_SERVED_ANSWERS = 0.75
 
