@@ -75,7 +75,7 @@ def evaluate(
     is_all_test_data = may_be_new and config.data.source != trained_on
 
     say(f"Evaluating version {version.name} of {file.model_name}.", "bold")
-    pipeline = configure_pipeline(evaluation_pipeline, file, no_cache, trains=False, model=None)
+    pipeline = configure_pipeline(evaluation_pipeline, file, no_cache, version, model=None)
     outcome = Outcome(
         model=file.model_name,
         version=str(version.name),

@@ -55,7 +55,7 @@ def prepare_training(
     if trial:
         overrides |= trial_options(file, trial)
     pipeline = configure_pipeline(
-        trial_pipeline if trial else training_pipeline, file, no_cache, trains=True, **overrides
+        trial_pipeline if trial else training_pipeline, file, no_cache, **overrides
     )
     return lambda: pipeline(config.model_dump(), start_id)
 
@@ -73,14 +73,19 @@ def check_run(file: ConfigFile) -> None:
 
 
 def configure_pipeline(
-    pipeline: Any, file: ConfigFile, no_cache: bool, *, trains: bool, **overrides: Any
+    pipeline: Any, file: ConfigFile, no_cache: bool, evaluated: Any = None, **overrides: Any
 ) -> Any:
-    from zenml_glue.run_options import pipeline_options
+    """`evaluated` is the stored version that an evaluation pipeline tests."""
+    from zenml_glue.run_options import default_run_name, pipeline_options
     from zenml_glue.stack import failure_options
 
+    trains = evaluated is None
+    options = failure_options() | pipeline_options(file, trains, no_cache) | overrides
+    if not options.get("run_name"):
+        kind = "training" if trains else f"v{evaluated.number}-evaluation"
+        options["run_name"] = default_run_name(file, kind)
     # ZenML accepts some keys of a run configuration only from a file.
     path = scratch_folder() / "run.yaml"
-    options = failure_options() | pipeline_options(file, trains, no_cache) | overrides
     path.write_text(yaml.safe_dump(options), encoding="utf-8")
     return pipeline.with_options(config_path=str(path))
 
@@ -94,11 +99,15 @@ def finish_run(
     **summary_extras: Any,
 ) -> FinishedRun:
     """Write the summary and print the results, and then raise an error if the run failed."""
+    from zenml_glue.dashboard import show_outcome_as_status
+
     finished = FinishedRun(run, version or run.model_version, outcome)
     if summary:
         text = json.dumps(finished.summary() | summary_extras, indent=1)
         write_text_output(summary, text, input_files(file))
     show_results(finished)
+    if (results := finished.results) and (outcome := outcome or results.outcome):
+        show_outcome_as_status(run, outcome.headline(results.verdict.passed))
     if run.status.is_failed:
         raise click.ClickException("The run failed. The logs of its steps are in the dashboard.")
     return finished

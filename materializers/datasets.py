@@ -1,11 +1,13 @@
 """Store the data at each stage of its preparation: uploads, records, prompts and tokens."""
 
+import json
 from itertools import islice
 from typing import Any
 
 from materializers.folders import FolderMaterializer
 from trunktune.artifacts import Upload
 from trunktune.data.cells import as_text
+from trunktune.data.conversation import Conversation, Message
 from trunktune.data.prompts import Prompts
 from trunktune.data.records import Records
 from trunktune.prompts.tokens import Tokens
@@ -21,8 +23,8 @@ class UploadMaterializer(FolderMaterializer):
     ASSOCIATED_TYPES = (Upload,)
 
     def preview(self, data: Upload) -> str:
-        summary = f"This is a snapshot of {data.manifest.name}."
-        return render_html("table.html", lines=[summary], rows=[])
+        heading = f"A snapshot of {data.manifest.name}"
+        return render_html("table.html", heading=heading, lines=[], rows=[])
 
 
 class RecordsMaterializer(FolderMaterializer):
@@ -39,7 +41,9 @@ class RecordsMaterializer(FolderMaterializer):
         lines = [_describe_counts(counts), *data.manifest.notes]
         if len(columns) > MAX_PREVIEW_COLUMNS:
             lines.append(f"This preview shows {MAX_PREVIEW_COLUMNS} of {len(columns):,} columns.")
-        return render_html("table.html", lines=lines, rows=rows, total=counts["train"])
+        heading = "The records, as they were read"
+        total = counts["train"]
+        return render_html("table.html", heading=heading, lines=lines, rows=rows, total=total)
 
     def extract_metadata(self, data: Records) -> dict[str, Any]:
         return {"records": data.manifest.records}
@@ -50,17 +54,19 @@ class PromptsMaterializer(FolderMaterializer):
 
     def preview(self, data: Prompts) -> str:
         split = "train" if data.manifest.records["train"] else "test"
-        rows = [
-            {"record": conversation.origin, "role": message.role, "text": message.content}
-            for conversation in islice(data.conversations(split), MAX_PREVIEW_RECORDS)
-            for message in conversation.messages[:MAX_PREVIEW_MESSAGES]
-        ]
+        conversations = islice(data.conversations(split), MAX_PREVIEW_RECORDS)
+        rows = [row for conversation in conversations for row in _message_rows(conversation)]
         lines = [
             _describe_counts(data.manifest.records),
-            f"This preview shows at most {MAX_PREVIEW_RECORDS} {split} records, and "
-            f"{MAX_PREVIEW_MESSAGES} messages of each.",
+            f"This preview shows at most {MAX_PREVIEW_RECORDS} {split} records.",
         ]
-        return render_html("table.html", lines=lines, rows=rows)
+        return render_html(
+            "table.html",
+            heading="The conversations, with the data's own answers",
+            lines=lines,
+            rows=rows,
+            narrow=("record", "role"),
+        )
 
 
 class TokensMaterializer(FolderMaterializer):
@@ -71,6 +77,41 @@ class TokensMaterializer(FolderMaterializer):
 
     def extract_metadata(self, data: Tokens) -> dict[str, Any]:
         return {name: split.model_dump() for name, split in data.manifest.splits.items()}
+
+
+def _message_rows(conversation: Conversation) -> list[dict[str, str]]:
+    """A long conversation keeps both of its ends, because the answers that count come last."""
+    shown = [
+        (_describe_role(conversation, index), _describe_content(message))
+        for index, message in enumerate(conversation.messages)
+    ]
+    hidden = len(shown) - MAX_PREVIEW_MESSAGES
+    if hidden > 1:
+        half = MAX_PREVIEW_MESSAGES // 2
+        shown[half:-half] = [("…", f"This preview leaves out {hidden:,} messages.")]
+    if conversation.tools:
+        names = ", ".join(str(tool["function"]["name"]) for tool in conversation.tools)
+        shown.insert(0, ("tools offered", names))
+    return [{"record": conversation.origin, "role": role, "text": text} for role, text in shown]
+
+
+def _describe_role(conversation: Conversation, index: int) -> str:
+    message = conversation.messages[index]
+    if message.rejected:
+        return f"{message.role} (rejected)"
+    if conversation.rejected_sibling(index) is not None:
+        return f"{message.role} (chosen)"
+    return f"{message.role} ({message.name})" if message.name else message.role
+
+
+def _describe_content(message: Message) -> str:
+    """Calls come first, so that truncating a long text does not hide them."""
+    functions = [call["function"] for call in message.tool_calls]
+    calls = [
+        f"Calls {function['name']}({json.dumps(function['arguments'], ensure_ascii=False)})"
+        for function in functions
+    ]
+    return "\n".join(filter(None, [*calls, message.content]))
 
 
 def _describe_counts(counts: dict[str, int]) -> str:

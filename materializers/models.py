@@ -1,5 +1,6 @@
 """Store tokenizers, tuned models and their cascades."""
 
+from pathlib import Path
 from typing import Any
 
 from zenml.enums import ArtifactType
@@ -17,7 +18,8 @@ class TokenizerMaterializer(FolderMaterializer):
     def preview(self, data: ChatTokenizer) -> str:
         lines = [f"Answers stop at the token ids {data.manifest.stop_ids}.", *data.manifest.notes]
         template = (data.path / "chat_template.jinja").read_text(encoding="utf-8")
-        return render_html("table.html", lines=lines, rows=[], source=template)
+        heading = "The chat template"
+        return render_html("table.html", heading=heading, lines=lines, rows=[], source=template)
 
 
 class TunedModelMaterializer(FolderMaterializer):
@@ -29,13 +31,23 @@ class TunedModelMaterializer(FolderMaterializer):
 
         if data.is_foreign:
             summary = "This adapter was read from a folder, so it has no training history."
-            return render_html("table.html", lines=[summary], rows=[])
-        history = data.manifest.history
-        summary = (
-            f"{data.manifest.base_model.id} was trained for {len(history.losses):,} steps "
-            f"on {history.describe_records(data.manifest.records)}."
+            return render_html("table.html", heading="The starting model", lines=[summary], rows=[])
+        manifest = data.manifest
+        history = manifest.history
+        base_path = Path(manifest.base_model.id)
+        base = base_path.name if base_path.is_absolute() else manifest.base_model.id
+        rate = (
+            f", at a learning rate of {history.learning_rate:.2g}" if history.learning_rate else ""
         )
-        return render_html("table.html", lines=[summary], rows=[], chart=training_chart(history))
+        lines = [
+            f"It was trained with {manifest.training.objective} for {len(history.losses):,} steps "
+            f"on {history.describe_records(manifest.records)}{rate}."
+        ]
+        if manifest.ancestors:
+            lines.append("It continues an earlier model, whose steps are not shown.")
+        heading = f"Training curves of the model tuned from {base}"
+        chart = training_chart(history)
+        return render_html("table.html", heading=heading, lines=lines, rows=[], chart=chart)
 
     def extract_metadata(self, data: TunedModel) -> dict[str, Any]:
         if data.is_foreign:
@@ -47,6 +59,8 @@ class TunedModelMaterializer(FolderMaterializer):
             "training_seconds": round(sum(history.step_seconds), 1),
             "last_loss": history.losses[-1],
         }
+        if history.learning_rate is not None:
+            metadata["learning_rate"] = history.learning_rate
         for name, values in history.measures.items():
             metadata[f"last_{name}"] = values[-1]
         if history.validation:
@@ -60,7 +74,7 @@ class CascadeMaterializer(FolderMaterializer):
 
     def preview(self, data: Cascade) -> str:
         summary = f"Below a confidence of {data.threshold:g}, {data.manifest.fallback} answers."
-        return render_html("table.html", lines=[summary], rows=[])
+        return render_html("table.html", heading="The cascade", lines=[summary], rows=[])
 
     def extract_metadata(self, data: Cascade) -> dict[str, Any]:
         return {"threshold": data.threshold, "fallback": data.manifest.fallback}

@@ -27,6 +27,7 @@ from trunktune.config import (
 )
 from trunktune.contenders.contender import DEPLOYED
 from trunktune.contenders.response_cache import hash_json
+from trunktune.contenders.rivals import rival_for
 from trunktune.flow.derived import cascade_settings, evaluation_settings, rival_prices
 from trunktune.flow.jobs import (
     BASE_STEP,
@@ -46,10 +47,11 @@ from zenml_glue.caching import files_fingerprint, scorers_fingerprint
 class EvaluationSteps:
     """The constructor wires the steps that need no candidate, and the methods wire the rest.
 
-    Those first steps wait for the step `after`, and `self.ready` lists the last of them. For a
-    stored candidate, `trained_on` is its prompts artifact, and `is_new_data` says that today's
-    prompts are all test data, so that baselines must learn from `trained_on`. The base model
-    and a served export are asked with the candidate's `tokenizer`.
+    `after` is the step that last checks the data, and `self.ready` lists the steps that must pass
+    before a model is evaluated or trained. For a stored candidate, `trained_on` is its prompts
+    artifact, and `is_new_data` says that today's prompts are all test data, so that baselines must
+    learn from `trained_on`. The base model and a served export are asked with the candidate's
+    `tokenizer`.
     """
 
     def __init__(
@@ -78,26 +80,49 @@ class EvaluationSteps:
         self.slices = None
         if config.evaluation.slice_by:
             self.slices = find_slices(prompts, config.evaluation.slice_by, self._sampling)
-        checks = [*self.cases.values(), *filter(None, [self.slices, after])]
+        self.rivals: dict[str, Any] = {}
+        self.validation: list[Any] = []
+        self.ready = self._connect_rivals(after)
+
+    def _connect_rivals(self, after: Any) -> list[Any]:
+        """Wire the rivals and the judge's check, and return the steps that a model waits for.
+
+        The dashboard draws an edge for each wait, so only slow or paid steps wait, and only for
+        what they do not already follow.
+        """
+        config = self.config
+        rivals = {name: rival_for(name, rival) for name, rival in config.evaluation.rivals.items()}
+        endpoints = [name for name, rival in rivals.items() if rival.config.endpoint]
+        slow = [name for name, rival in rivals.items() if rival.loads_base_model] + endpoints
+        for name in rivals:
+            if name not in slow:
+                self.rivals[name] = self._rival(name, after=[])
+        # These quick steps read only the prompts, so they run no later than `after` does.
+        quick_steps = [*self.rivals.values(), *filter(None, [self.slices])]
+        checks = [after] if after else quick_steps
         if config.evaluation.judge:
             check_judge(
                 without_price(config.evaluation.judge), self._training_stamp(), id="check_judge"
             )
             checks.append("check_judge")
-        # Requests cost money, so the rivals wait for every check that is free.
-        self.rivals = [
-            self._rival(self.jobs[rival_step(name)], checks) for name in config.evaluation.rivals
-        ]
-        self.validation = []
+        for name in slow:
+            self.rivals[name] = self._rival(name, after=checks)
+
+        last_steps = {name: rival_step(name) for name in endpoints}
         if jobs := self.jobs.get(FALLBACK_VALIDATION_STEP):
             # The fallback's first step may drop its cached responses, so this one waits for that.
-            after = rival_step(jobs[0].contender.name)
+            name = jobs[0].contender.name
             self.validation.append(
                 validate_fallback(
-                    jobs, self._validated, config.rivals_template, self.settings, after=after
+                    jobs,
+                    self._validated,
+                    config.rivals_template,
+                    self.settings,
+                    after=rival_step(name),
                 )
             )
-        self.ready = [*self.rivals, *self.validation] or checks
+            last_steps[name] = FALLBACK_VALIDATION_STEP
+        return list(last_steps.values()) or checks
 
     def base(self, start: Any, encoding: EncodingConfig, escapes: bool, after: Any) -> Any:
         # A fully trained model may have outlived its base's folder. That is decided here, because
@@ -148,10 +173,9 @@ class EvaluationSteps:
         validation = list(self.validation)
         if jobs := self.jobs.get(CANDIDATE_VALIDATION_STEP):
             stamp = self.base_stamp + self.metrics_stamp
-            validation.append(
-                validate_tuned(jobs, self._validated, adapter, self.settings, stamp, after=tuned)
-            )
-        predictions = {"base": base, "tuned": tuned, "incumbent": incumbent, "rivals": self.rivals}
+            validation.append(validate_tuned(jobs, self._validated, adapter, self.settings, stamp))
+        rivals = [self.rivals[name] for name in self.config.evaluation.rivals]
+        predictions = {"base": base, "tuned": tuned, "incumbent": incumbent, "rivals": rivals}
         judgements = None
         if judge := self.config.evaluation.judge:
             judgements = judge_answers(
@@ -202,7 +226,8 @@ class EvaluationSteps:
         sections = (config.base_model, config.data, config.prompt, config.training)
         return hash_json([files, config.seed, *(part.model_dump_json() for part in sections)])
 
-    def _rival(self, jobs: list[Job], after: list[Any]) -> Any:
+    def _rival(self, name: str, after: list[Any]) -> Any:
+        jobs = self.jobs[rival_step(name)]
         rival = jobs[0].rival
         assert rival
         config = self.config

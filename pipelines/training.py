@@ -21,8 +21,8 @@ def training_pipeline(config: dict[str, Any], start_id: UUID | None = None) -> N
 
 
 def _connect_steps(config: Config, start_id: UUID | None) -> None:
-    # In this order, errors in the data show before any weights load, and errors in a metric show
-    # before the training.
+    # In this order, errors in the data show before any weights load, and a bad endpoint or metric
+    # shows before the training, also where steps run in parallel.
     training = TrainingSteps(config, start_id)
     prepared = training.tokens
     if config.training.needs_data_check:

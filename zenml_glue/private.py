@@ -9,7 +9,11 @@ from zenml.artifacts.utils import (
 )
 from zenml.integrations.registry import integration_registry
 from zenml.logger import ZenMLConsoleHandler
-from zenml.orchestrators.publish_utils import publish_failed_pipeline_run, publish_failed_step_run
+from zenml.orchestrators.publish_utils import (
+    publish_failed_pipeline_run,
+    publish_failed_step_run,
+    publish_pipeline_run_status_update,
+)
 from zenml.stack.flavor_registry import FlavorRegistry
 from zenml.utils.code_utils import CodeArchive
 from zenml.utils.dashboard_utils import get_run_url
@@ -31,6 +35,7 @@ __all__ = [
     "never_activate",
     "publish_failed_pipeline_run",
     "publish_failed_step_run",
+    "publish_pipeline_run_status_update",
     "set_custom_source_root",
 ]
 

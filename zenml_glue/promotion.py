@@ -14,6 +14,7 @@ from trunktune.reports.overview import Outcome
 from trunktune.reports.report import Report
 from zenml_glue import registry
 from zenml_glue.alerts import alert
+from zenml_glue.dashboard import record_outcome
 from zenml_glue.this_run import config_of_this_run, manifest_of_the_candidate
 
 TEST_SAMPLE_SIZE = 20
@@ -40,7 +41,9 @@ class Promotion:
         self.report = report
         self.stage = stage
         self.model = get_step_context().model
-        self.weights_digest = manifest_of_the_candidate().weights_digest
+        candidate = manifest_of_the_candidate()
+        self.weights_digest = candidate.weights_digest
+        self.learning_rate = candidate.history.learning_rate
         self.added_checks: list[Check] = []
         self.export_note: str | None = None
 
@@ -124,7 +127,7 @@ class Promotion:
         sample = groups[:TEST_SAMPLE_SIZE]
         metadata = {**results, "weights": self.weights_digest, "test_sample": sample}
         log_metadata(metadata=metadata, infer_model=True)
-        log_metadata(metadata=results, run_id_name_or_prefix=get_step_context().pipeline_run.id)
+        record_outcome(outcome, self.verdict, results | {"learning_rate": self.learning_rate})
         status = f"is now in {self.stage}" if promoted else "is not promoted"
         alert(f"{self.verdict.reason} {outcome.subject} {status}.")
         return results["verdict"]

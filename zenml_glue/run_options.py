@@ -1,6 +1,7 @@
 """Check and complete ZenML's part of a config file, in which ZenML ignores most typos."""
 
 import inspect
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, get_args
 
@@ -17,6 +18,8 @@ from trunktune.flow.jobs import BASE_STEP, CANDIDATE_STEP, jobs_by_step, list_jo
 from zenml_glue.private import every_flavor, get_general_settings
 from zenml_glue.training_watcher import TRACKERS
 
+MAX_MODEL_NAME_LENGTH = 60
+"""A run's name has at most this many characters of its model's name."""
 _TRIAL_STEPS = ("load_data", "load_tokenizer", "generate_prompts", "tokenize_prompts", "finetune")
 
 
@@ -62,6 +65,12 @@ def check_run_options(file: ConfigFile) -> None:
             )
     except UserError as error:
         raise UserError(f"{file.path.name}: {error}") from None
+
+
+def default_run_name(file: ConfigFile, kind: str) -> str:
+    """Return a template that begins with the model's name, which the list of runs shows first."""
+    model = re.sub(r"[^\w.-]+", "_", file.model_name)[:MAX_MODEL_NAME_LENGTH]
+    return f"{model}-{kind}-{{date}}-{{time}}"
 
 
 def pipeline_options(file: ConfigFile, trains: bool, no_cache: bool) -> dict[str, Any]:
@@ -122,7 +131,7 @@ def trial_options(file: ConfigFile, changes: Mapping[str, Any]) -> dict[str, Any
         steps["evaluate_trial"] = usual["steps"][CANDIDATE_STEP]
     return {
         "model": None,
-        "run_name": None,
+        "run_name": default_run_name(file, "trial"),
         "steps": steps,
         # The dashboard filters by the tag, and shows `extra`.
         "tags": [*(usual.get("tags") or []), sweep_tag(file.model_name)],

@@ -18,6 +18,7 @@ from zenml.models import StepRunResponse
 
 from trunktune.artifacts import MANIFEST
 from trunktune.training.checkpoints import Watcher, checkpoints_newest_first, is_intact_checkpoint
+from zenml_glue.dashboard import CurveLog
 from zenml_glue.private import filesystem_of, publish_failed_pipeline_run, publish_failed_step_run
 from zenml_glue.registry import local_lock
 from zenml_glue.this_run import step_of_this_run
@@ -39,6 +40,7 @@ class StoreWatcher(Watcher):
         super().__init__()
         self.store = Client().active_stack.artifact_store
         self.tracker = tracker
+        self.curve_log = CurveLog()
         self.root = f"{checkpoints_root(self.store)}/{cache_key}"
 
     def fetch_checkpoint(self, folder: Path) -> Path | None:
@@ -66,6 +68,7 @@ class StoreWatcher(Watcher):
 
     def log_metrics(self, figures: dict[str, Any]) -> None:
         step = figures.pop("step")
+        self.curve_log.add(step, figures)
         try:
             if self.tracker == "mlflow":
                 import_module("mlflow").log_metrics(figures, step=step)
@@ -99,11 +102,13 @@ def watch_training() -> Iterator[Watcher]:
     tracker = stack.experiment_tracker if step_run.config.experiment_tracker else None
     with training_lock(cache_key):
         mark_killed_step_failed(cache_key)
+        watcher = StoreWatcher(cache_key, tracker.flavor if tracker else None)
         owner_file = _owner_file(cache_key)
         owner_file.write_text(str(step_run.id), encoding="ascii")
         try:
-            yield StoreWatcher(cache_key, tracker.flavor if tracker else None)
+            yield watcher
         finally:
+            watcher.curve_log.flush()
             owner_file.unlink()
 
 

@@ -4,6 +4,7 @@ import random
 
 import trunktune
 from endpoints import last_text, scripted_endpoint
+from run_graphs import steps_before
 from support import Project, check_named, write_rows
 from trunktune.contenders.fallback import Fallback
 
@@ -44,7 +45,9 @@ def routing_project(folder, base_model, endpoint):
 def test_the_export_of_a_run_asks_the_fallback_as_the_evaluation_did(base_model, tmp_path):
     labels = parcels()
     with scripted_endpoint(lambda sent: labels[last_text(sent).removeprefix("Q: ")]) as server:
-        summary = routing_project(tmp_path, base_model, server.config).summary()
+        project = routing_project(tmp_path, base_model, server.config)
+        summary = project.summary()
+        assert {"rival_big", "validate_fallback"} <= steps_before(project, summary)["finetune"]
         evaluated = {last_text(sent): sent for sent in server.requests}
         assert len(server.requests) == len(evaluated) == 300
 

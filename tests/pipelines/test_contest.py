@@ -4,6 +4,7 @@ import csv
 import re
 
 from endpoints import judged_texts, last_text, scripted_endpoint
+from run_graphs import steps_before
 from support import check_named, check_results, colour_rows, project_in, ran, write_rows
 
 KEY = "sk-not-a-real-key"
@@ -70,6 +71,10 @@ def test_every_kind_of_contender_in_one_run(base_model, tmp_path):
         assert check_results(first) == dict.fromkeys(
             ["base", "constant", "old router", "prompted", "big", "golden"], True
         )
+        before = steps_before(project, first)
+        assert {"rival_big", "check_judge", "evaluate_base"} <= before["finetune"]
+        assert {"tokenize_prompts", "cases_golden", "check_judge"} <= before["rival_big"]
+        assert "tokenize_prompts" in before["rival_prompted"]
         scores = first["metrics"]
         assert (scores["big"]["exact_match"], scores["old router"]["exact_match"]) == (1, 0.34)
         assert scores["words"]["exact_match"] == 1 and "loss" in scores["prompted"]

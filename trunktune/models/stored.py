@@ -82,6 +82,8 @@ class History(Stored):
     processes: int
     precision: Precision
     resumed_from_step: int
+    learning_rate: float | None = None
+    """The peak of the schedule, which a config may leave to us. Earlier releases stored none."""
 
     def describe_records(self, records: int | None) -> str:
         """Say how many of the training split's `records` were met, however often each was."""

@@ -146,6 +146,7 @@ def _history(trainer: TreeTrainer, job: TrainingJob, precision: str, resumed_fro
             "processes": trainer.args.world_size,
             "precision": precision,
             "resumed_from_step": resumed_from,
+            "learning_rate": trainer.args.learning_rate,
         }
     )
 
