@@ -17,6 +17,7 @@ from support import chat, colour_rows, project_in, write_rows
 from zenml_glue.dashboard import CurveLog
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+PATIENCE_MILLISECONDS = 120_000  # On a busy machine, the graph's layout alone takes half a minute.
 
 
 def run_with_two_rivals(folder, base_model):
@@ -39,10 +40,11 @@ def test_a_run_shows_its_graph_figures_and_previews(base_model, tmp_path):
     assert "Step 10:" not in summary["printed"] and summary["printed"].count("passed  base") == 1
     pictures = Path(os.environ.get("TRUNKTUNE_SCREENSHOTS", tmp_path))
     flags = ["--disable-gpu", "--disable-software-rasterizer"]
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=PATIENCE_MILLISECONDS)
     with zenml_server(project.environment, tmp_path) as address, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
         page = browser.new_page(viewport={"width": 1500, "height": 1100})
+        page.set_default_timeout(PATIENCE_MILLISECONDS)
         page.route(re.compile(f"^(?!{re.escape(address)})"), lambda route: route.abort())
         surveyed = {"email_opted_in": False, "user_metadata": {"finished_onboarding_survey": True}}
         assert page.request.put(f"{address}/api/v1/current-user", data=surveyed).ok
