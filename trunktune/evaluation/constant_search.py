@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, islice
-from textwrap import shorten
 
 import numpy as np
 
@@ -34,6 +33,7 @@ MAX_ANSWERS_COUNTED = 20_000
 MAX_ANSWERS_TRIED = 10
 MIN_ANSWERS_TRIED = 3
 SAMPLE_SIZE = 200
+MAX_CHARACTERS_SHOWN = 60
 MIN_REPEATS_FOR_DRIFT = 5
 
 
@@ -55,7 +55,9 @@ class Baseline:
             return "guessing, with the model's own answers in random order"
         if self.text is None:
             return "repeating the input"
-        shown = shorten(self.text, 60, placeholder=" …")
+        shown = " ".join(self.text.split())
+        if len(shown) > MAX_CHARACTERS_SHOWN:
+            shown = shown[:MAX_CHARACTERS_SHOWN] + "…"
         return f'always answering "{shown}"' if self.text else "always answering nothing"
 
 
@@ -109,13 +111,24 @@ class ConstantSearch:
         if not best:
             reason = f"The metrics fail on every constant answer. {self._last_error}"
             return Predictions.empty(title=ConstantCompleter.title, obstacle=reason)
-        # Only one trial's answers are stored, and a judge reads those.
+        # One trial's answers become the predictions, and a judge reads those.
         stored = max(
             best.values(), key=lambda trial: (trial.metric.is_pairwise, trial.metric.needs_answers)
         )
         scores = {name: trial.scores for name, trial in best.items()}
         choices = {name: trial.description for name, trial in best.items()}
-        return self.evaluator.store(stored.answered, scores).with_fields(choices=choices)
+        results = self.evaluator.store(stored.answered, scores).results()
+        others = {
+            name: trial.answered.attempts
+            for name, trial in best.items()
+            if trial.metric.needs_answers and trial.baseline != stored.baseline
+        }
+        rows = []
+        for index, row in enumerate(results.rows):
+            texts = {name: attempts[index].prediction for name, attempts in others.items()}
+            rows.append(replace(row, predictions_by_metric=texts))
+        manifest = results.manifest.model_copy(update={"choices": choices})
+        return Predictions.write(rows, results.statistics, manifest)
 
     def _best_trial(self, metric: Metric, candidate_answers: Sequence[str]) -> _Trial | None:
         test_items = self.evaluator.items
