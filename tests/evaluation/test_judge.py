@@ -81,7 +81,7 @@ def test_recorded_judges_get_their_published_figures(name, right, consistent):
         (lambda request: "A", 0, False, "on 80 of 80 pairs"),
         (lambda request: "A", -0.1, False, "on 80 of 80 pairs"),
         (lambda request: "Tie.", 0, False, "A tie"),
-        (lambda request: "Tie.", -0.1, True, "at most 0.1 worse"),
+        (lambda request: "Tie.", -0.1, True, "at most 10 points worse"),
         (lambda request: "Both have merit.", -0.1, False, "A, B or tie"),
     ],
 )
