@@ -12,6 +12,12 @@ def free_port():
         return server.getsockname()[1]
 
 
+def is_listening(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
+        return True
+    return False
+
+
 def wait_until(condition, what, seconds=180):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
@@ -24,8 +30,7 @@ def wait_until(condition, what, seconds=180):
 def running(command, log, port=None, environment=None):
     def listens():
         assert process.poll() is None, log.read_text()
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
-            return True
+        return is_listening(port)
 
     with log.open("w") as output:
         process = subprocess.Popen(

@@ -1,6 +1,7 @@
 """The manual agrees with the code."""
 
 import re
+import textwrap
 from typing import get_args, get_origin
 
 import pytest
@@ -8,12 +9,18 @@ import yaml
 
 import trunktune
 from cli.main import trunktune as command
-from support import ROOT
+from support import ROOT, merged
 from trunktune import Config
 from trunktune.config import Section, SourceConfig
+from trunktune.flow.config_file import read_config
 from trunktune.metrics import METRICS
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+LEAST_PARAMETERS = {"base_model": {"id": "some/model"}, "data": {"source": "data.csv"}}
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def text_of(name):
@@ -50,31 +57,59 @@ def test_every_metric_and_public_name_is_described():
     assert all(getattr(trunktune, name) for name in trunktune.__all__)
 
 
-def code_in_sections():
-    """Yield, for each section of the manual, the words that it sets as code."""
-    for page in PAGES:
-        for section in re.split("^#+ ", page.read_text(encoding="utf-8"), flags=re.MULTILINE):
-            code = re.findall(r"^    .+|`[^`\n]+`", section, re.MULTILINE)
-            yield set(re.findall(r"[\w.-]+", " ".join(code)))
-
-
 def flags_of(found):
     return {flag for option in found.params for flag in option.opts if flag.startswith("--")}
 
 
-def test_every_command_is_described_with_its_flags():
-    sections = list(code_in_sections())
-    assert flags_of(command) <= set().union(*sections)
-    shared_flags = flags_of(command) - {"--version"}  # After a command, it has another meaning.
-    missing = []
+def flags_in(text):
+    return set(re.findall(r"--[a-z][a-z-]*", text))
+
+
+def test_every_command_has_a_section_with_its_flags_and_no_others():
+    opening, *parts = re.split("^## (.*)", text_of("commands.md"), flags=re.MULTILINE)
+    sections = dict(zip(parts[::2], parts[1::2], strict=True))
+    shared = {"--config", "--data", "--set"}
+    assert shared <= flags_in(sections["Shared flags"])
+    assert flags_of(command) - shared - flags_in(opening) == flags_in(sections["Training"]) - shared
     for name, subcommand in command.commands.items():
-        beside_it = set().union(*(words for words in sections if name in words))
-        wanted = {name} | flags_of(subcommand) - shared_flags
-        missing += [f"{name}: {word}" for word in wanted - beside_it]
-    assert not missing
+        assert f"[`{name}`](#{name})" in opening
+        described = flags_in(sections[name])
+        assert flags_of(subcommand) - shared <= described <= flags_of(subcommand), name
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def shown_configs():
+    """Yield each YAML block of the manual, except CI workflows."""
+    for page in PAGES:
+        text = page.read_text(encoding="utf-8")
+        for block in re.finditer(r"```yaml\n(.*?)^ *```", text, re.DOTALL | re.MULTILINE):
+            line = text.count("\n", 0, block.start()) + 1
+            if not re.search("^jobs:", block[1], re.MULTILINE):
+                yield pytest.param(textwrap.dedent(block[1]), id=f"{name_of(page)}:{line}")
+
+
+@pytest.mark.parametrize("text", list(shown_configs()))
+def test_every_config_in_the_manual_loads(text, tmp_path):
+    """A block with `model` and `parameters` must load as it is. Any other is a fragment."""
+    from zenml_glue.run_options import check_run_options
+
+    shown = yaml.safe_load(text)
+    if not {"model", "parameters"} <= set(shown):
+        sections = {key: shown.pop(key) for key in list(shown) if key in Config.model_fields}
+        if "serving" in sections:  # A fallback needs answers that have a confidence.
+            sections.setdefault("answers", {"type": "label"})
+        completed = merged({"parameters": merged(LEAST_PARAMETERS, sections)}, shown)
+        text = yaml.safe_dump(completed)
+    (tmp_path / "shown.yaml").write_text(text, encoding="utf-8")
+    check_run_options(read_config(tmp_path / "shown.yaml", required="none"))
+
+
+def test_the_index_lists_every_page():
+    linked = set(re.findall(r"\]\(([^)#]+)", text_of("README.md")))
+    pages = {page.relative_to(ROOT / "docs").as_posix() for page in PAGES[1:]}
+    assert pages - linked == {"README.md"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / file if file else page

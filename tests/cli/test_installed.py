@@ -1,7 +1,10 @@
-"""The installed command, and the Python surface in another project."""
+"""The installed command, which follows the tutorial, and the Python surface in another project."""
 
 import json
+import re
+import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -10,7 +13,17 @@ import venv
 import pytest
 import yaml
 
-from support import ROOT, Project, colour_parameters, colour_rows, copy_empty_store, write_rows
+from forks import Script, run_script
+from servers import free_port, is_listening, wait_until
+from support import (
+    ROOT,
+    Project,
+    colour_parameters,
+    colour_rows,
+    copy_empty_store,
+    merged,
+    write_rows,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -69,26 +82,73 @@ def repository(tmp_path_factory):
     return folder
 
 
-def test_three_commands_from_a_wheel_open_what_a_checkout_stored(base_model, repository, tmp_path):
+def tutorial_blocks(language):
+    page = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    return re.findall(f"```{language}\n(.*?)```", page, re.DOTALL)
+
+
+def tutorial_commands(base_model):
+    """Return the arguments of the tutorial's commands, with a tiny model in place of its own."""
+    lines = "".join(tutorial_blocks("bash")).replace("\\\n", " ").splitlines()
+    commands = [shlex.split(re.sub(r"HuggingFaceTB/\S+", str(base_model), line)) for line in lines]
+    assert {words[0] for words in commands} == {"trunktune"}
+    return [words[1:] for words in commands]
+
+
+def test_the_tutorial_works_from_a_wheel_and_a_checkout_opens_what_it_stored(
+    base_model, repository, tmp_path, capsys
+):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=repository, check=True)
-    installed = [str(environment_with(tmp_path / "env", *tmp_path.glob("*.whl")) / "trunktune")]
-    write_rows(tmp_path / "colours.csv", colour_rows())
-    project = Project(tmp_path, {})
-    project.config.unlink()
-    checkout, project.program = project.program, installed
-    project.run("init", "--data", "colours.csv", "--model", base_model)
-    assert (
-        yaml.safe_load(project.config.read_text())["parameters"]["data"]["source"] == "colours.csv"
-    )
+    installed = environment_with(tmp_path / "env", *tmp_path.glob("*.whl")) / "trunktune"
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    folder = tmp_path / "work"
+    copy_empty_store(folder / "zenml")
+    project = Project(folder, {})
+    # A fork saves the libraries' start, and the path makes it import trunktune from the wheel.
+    environment = project.environment | {"PYTHONPATH": str(packages)}
+    probe = tmp_path / "probe.py"
+    probe.write_text("import trunktune; print(trunktune.__file__)")
+    assert run_script([probe], folder, environment).stdout.startswith(str(packages))
 
-    project.program = checkout
-    faster = ("--set", "training.learning_rate=1e-2", "--set", "training.epochs=4")
-    assert project.summary(*faster)["verdict"]["promoted"]
-    project.program = installed
-    assert project.summary(*faster)["steps"]["finetune"] == "cached"
-    project.run("export", "--output", "model")
-    assert json.loads((tmp_path / "model" / "trunktune.json").read_text())["version"] == "1"
+    def printed(*arguments):
+        done = run_script([installed, *arguments], folder, environment)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    example, init, inspect, train, serve, export = tutorial_commands(base_model)
+    printed(*example)
+    (shown_config,) = map(yaml.safe_load, tutorial_blocks("yaml"))
+    printed(*init)
+    project.config = folder / init[-1]
+    expected = merged(shown_config["parameters"], {"base_model": {"id": str(base_model)}})
+    written = yaml.safe_load(project.config.read_text())["parameters"]
+    assert merged(written, {"prompt": {"max_length": expected["prompt"]["max_length"]}}) == expected
+    assert "trained tokens" in printed(*inspect)
+
+    brief = ("--set", "training.max_steps=4")
+    check_names = re.compile(r"^(?:passed|FAILED)  (\w+):", re.MULTILINE)
+    shown_checks = set(check_names.findall("".join(tutorial_blocks("text"))))
+    assert shown_checks and set(check_names.findall(printed(*train, *brief))) == shown_checks
+    assert project.summary(*brief)["steps"]["finetune"] == "cached"
+    project.run("promote", "--version", "1")  # A tiny random model cannot earn its promotion.
+
+    port = free_port()
+    server = Script([installed, *serve, "--port", port], folder, environment)
+    try:
+        wait_until(lambda: is_listening(port), "the server")
+        (client_code,) = tutorial_blocks("python")
+        exec(client_code.replace(":8000", f":{port}"), {})
+    finally:
+        server.send_signal(signal.SIGTERM)
+        server.wait()
+    replies = capsys.readouterr().out.splitlines()
+    assert len(replies) == 3
+    for reply in replies:
+        assert re.match(r"(account|billing|delivery|repairs) +0\.\d\d ", reply)
+
+    printed(*export)
+    assert json.loads((folder / export[-1] / "trunktune.json").read_text())["version"] == "1"
 
 
 def test_an_outside_zenml_project_uses_the_surface(base_model, repository, tmp_path):
