@@ -68,7 +68,7 @@ class SideBySide:
     @cached_property
     def has_confidence(self) -> bool:
         """A model that is not calibrated gives its callers no confidence, so none is shown."""
-        return self.results[CANDIDATE.name].manifest.calibration is not None
+        return bool(self.rows) and self.results[CANDIDATE.name].manifest.calibration is not None
 
     def is_confident_mistake(self, row: Row) -> bool:
         answer = _candidate(row)
@@ -77,7 +77,8 @@ class SideBySide:
 
     def search_rows(self, labels: LabelReport | None) -> Iterator[list[Any]]:
         """Yield the rows for `search.html` as lists, because keys would double the page's size."""
-        for row, prediction in zip(self.rows, self.results[CANDIDATE.name].rows, strict=True):
+        for index, row in enumerate(self.rows):
+            prediction = self.results[CANDIDATE.name].rows[index]
             answers = [
                 [answer["prediction"], answer["right"], answer["ending"], self._note(row, name)]
                 for name, answer in row["models"].items()
