@@ -56,7 +56,7 @@ def record_outcome(outcome: Outcome, verdict: Verdict, metadata: dict[str, Any])
         step_log.info(verdict.reason)
     step_log.info(f"{headline}.")
     run_id = get_step_context().pipeline_run.id
-    summary = {"outcome": headline, "version": outcome.version}
+    summary: dict[str, Any] = {"outcome": headline, "version": outcome.version}
     log_metadata(metadata=summary | metadata, run_id_name_or_prefix=run_id)
     result_tag = "promoted" if outcome.promoted else "not-promoted"
     add_tags(tags=[result_tag, f"version:{outcome.version}"], run=run_id)
