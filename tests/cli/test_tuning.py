@@ -69,7 +69,7 @@ def test_a_sweep_makes_a_version_of_its_best_alone_and_two_versions_meet(base_mo
     met = project.summary("evaluate", "--version", 1, "--against", 2)
     assert met["verdict"]["against"] == "version 2" and met["verdict"]["difference"] > 0.5
     assert "training.max_steps" in met["printed"]
-    assert "<td>training.max_steps</td>" in Path(met["report"]).read_text()
+    assert ">training.max_steps</td>" in Path(met["report"]).read_text()
     assert "itself" in project.run("evaluate", "--against", "staging", status=2).stderr
 
 
