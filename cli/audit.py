@@ -26,10 +26,7 @@ def audit(options: ConfigOptions, output: Path | None, overwrite: bool) -> None:
 
     with reserved_stdout() as stdout:
         result = audit_data(file.parameters)
-        shape = writers.TableShape()
-        for row in result.suspects:
-            shape.add(row)
-        shape.put_last(result.added_columns)
+        shape = writers.TableShape.of(result.suspects, last=result.added_columns)
         if output:
             writers.check_table_fits(output, shape)
             with writers.open_table_writer(output, shape, input_files(file), overwrite) as writer:

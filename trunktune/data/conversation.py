@@ -155,6 +155,11 @@ class Conversation:
         return "".join(message.content for message in self.messages if message.role == "system")
 
     @property
+    def is_from_table(self) -> bool:
+        """Whether a message was made by filling a pattern with a table's cells."""
+        return any(message.cells is not None for message in self.messages)
+
+    @property
     def has_tool_calls(self) -> bool:
         return any(message.tool_calls for message in self.messages)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NotRequired, TypedDict
 
 from trunktune.data.conversation import Conversation, Message, Row
-from trunktune.data.patterns import fill_pattern, only_column, parse_cells
+from trunktune.data.patterns import cells_for, fill_pattern
 
 
 class CorrectedAnswer(TypedDict):
@@ -32,10 +32,8 @@ def put_answer(
     text = corrected["text"]
     cells = corrected.get("cells")
     if output_pattern and old.cells is not None and not cells:
-        column = only_column(output_pattern)
         # A person may have copied a whole answer, with the literal text around its cells.
-        parses = parse_cells(text, output_pattern)
-        cells = parses[0] if parses else {column: text} if column else None
+        cells = cells_for(text, output_pattern)
     if output_pattern and old.cells is not None and cells:
         new = fill_pattern(output_pattern, cells, "assistant")
     else:

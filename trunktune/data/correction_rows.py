@@ -22,7 +22,7 @@ from trunktune.data.chat_messages import find_messages
 from trunktune.data.conversation import Message, Row
 from trunktune.data.formats import FORMATS
 from trunktune.data.formats.api_log import ApiLog
-from trunktune.data.patterns import columns_of, only_column, parse_cells
+from trunktune.data.patterns import cells_for, columns_of
 from trunktune.data.questions import Question, final_questions
 from trunktune.data.reader import Reader
 from trunktune.data.stray_files import AUDIT_COLUMNS, has_audit_columns
@@ -105,9 +105,14 @@ class CorrectionReader:
         others = [name for name in row if name != column]
         return self._has_own_answer(list(row)) and not self._has_own_answer(others)
 
-    def is_chat(self, row: Row) -> bool:
-        reader = self._reader_for(list(row))
-        return reader is not None and FORMATS[str(reader.format)].is_chat
+    def added_prompt(self, question: Question, with_system: bool) -> Row:
+        """Return the `prompt` column for a chat that has none, and nothing for any other record."""
+        header = list(question.record)
+        reader = self._reader_for(header)
+        is_chat = reader is not None and FORMATS[str(reader.format)].is_chat
+        if not is_chat or PROMPT_COLUMN in map(normalise_column, header):
+            return {}
+        return {PROMPT_COLUMN: _prompt_cell(question, with_system)}
 
     @cached_property
     def _own(self) -> list[Reader]:
@@ -175,16 +180,14 @@ class CorrectionReader:
     def as_table_row(self, found: CorrectionRow) -> CorrectionRow:
         """Return a `prompt` in the columns of `prompt.input`, so that it is asked like the rest."""
         pattern = self.patterns.input or ""
-        text = found.question.text
-        column = only_column(pattern)
-        parses = parse_cells(text, pattern) or ([{column: text}] if column else [])
-        if not parses or len(found.question.history) > 1:
+        cells = cells_for(found.question.text, pattern)
+        if not cells or len(found.question.history) > 1:
             raise BadRecord(
                 "the source lacks this prompt, and it does not fit prompt.input, so it cannot be "
                 f"added. Give it the columns {', '.join(columns_of(pattern))}."
             )
         blanks = dict.fromkeys(columns_of(self.patterns.output), "")
-        row = found.question.record | blanks | parses[0]
+        row = found.question.record | blanks | cells
         return replace(_read(replace(self._own[0], format="table"), row), typed=found.typed)
 
     def _explain_columns(self) -> str:
@@ -195,7 +198,7 @@ class CorrectionReader:
         )
 
 
-def prompt_cell(question: Question, with_system: bool) -> str:
+def _prompt_cell(question: Question, with_system: bool) -> str:
     """Return a chat's question for the `prompt` column: its text, or else its messages as JSON."""
     messages = [each for each in chat_before(question) if with_system or each["role"] != "system"]
     is_plain = [each["role"] for each in messages] == ["user"] and not _looks_like_chat(question)

@@ -167,7 +167,7 @@ class Corrections:
 
     def _observe(self, conversation: Conversation) -> None:
         """Learn what a new prompt needs in order to look like the source's."""
-        self._is_source_a_table |= any(each.cells is not None for each in conversation.messages)
+        self._is_source_a_table |= conversation.is_from_table
         system = conversation.system_text
         is_counted = system in self._system_texts
         has_room = len(self._system_texts) < MAX_SYSTEM_TEXTS_COUNTED
@@ -264,7 +264,7 @@ class Corrections:
 def _prompt_hashes(conversation: Conversation, identity: Identity) -> list[list[str]]:
     """Return the hashes of the prompts. A table's are by its cells, and also by its whole text."""
     spellings = [conversation.prompt_hashes(identity, _composed)]
-    if any(message.cells is not None for message in conversation.messages):
+    if conversation.is_from_table:
         spellings.append(conversation.prompt_hashes(identity, _as_written))
     return spellings
 

@@ -9,8 +9,6 @@ from trunktune.data.provenance import FileRead, public_name
 from trunktune.data.sources import SourcePart
 from trunktune.runtime.buckets import open_filesystem
 
-_CHUNK_BYTES = 2**16
-
 
 @dataclass
 class FileInventory:
@@ -38,8 +36,5 @@ class FileInventory:
 
 def _hash_file(url: str) -> str:
     filesystem, path = open_filesystem(url)
-    digest = hashlib.sha256()
     with filesystem.open(path, "rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -162,7 +162,7 @@ class PromptHashRule(Stored):
     def _readings(self, conversation: Conversation) -> Iterator[Conversation]:
         """Yield the record as it is, as a chat, and as a row of that run's table."""
         yield conversation
-        if any(message.cells is not None for message in conversation.messages):
+        if conversation.is_from_table:
             as_chat = [replace(message, cells=None) for message in conversation.messages]
             yield replace(conversation, messages=as_chat)
         try:

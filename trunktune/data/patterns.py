@@ -150,6 +150,14 @@ def parse_cells(text: str, pattern: str) -> list[dict[str, str]]:
     return [dict(zip(columns, cells, strict=True)) for cells in parses]
 
 
+def cells_for(text: str, pattern: str) -> dict[str, str] | None:
+    """Return the cells of a text that follows the pattern, or else take it for the only cell."""
+    if parses := parse_cells(text, pattern):
+        return parses[0]
+    column = only_column(pattern)
+    return {column: text} if column else None
+
+
 def is_json_object(text: str) -> bool:
     try:
         return isinstance(json.loads(text), dict)

@@ -97,7 +97,7 @@ class PromptFormatConverter:
 
         A system message may be added or removed, so messages keep their index from the end.
         """
-        is_table = any(message.cells is not None for message in conversation.messages)
+        is_table = conversation.is_from_table
         if self.current.input and not is_table:
             return conversation  # A chat among a table's rows is trained as it is.
         if self.current.input and self.stored == self.current:

@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 
 from trunktune.artifacts import Stored
 from trunktune.data.addresses import is_hub_id, is_url
+from trunktune.errors import counted
 
 MAX_FILES_NAMED = 5
 HASH_DIGITS_SHOWN = 12
@@ -42,7 +43,7 @@ class DataLine:
     sha256: str
 
     def __str__(self) -> str:
-        rows = f"{self.rows:,} {'row' if self.rows == 1 else 'rows'}"
+        rows = counted(self.rows, "row")
         return f"{self.name}: {rows}, sha256 {self.sha256[:HASH_DIGITS_SHOWN]}"
 
 

@@ -99,6 +99,7 @@ class ConstantSearch:
         self._to_today = PromptFormatConverter(
             history.manifest.patterns, self.patterns, self.settings.renamed
         )
+        self._unchanged = PromptFormatConverter(self.patterns, self.patterns)
         # What is mixed into training says nothing about a test split that it has no part in.
         is_mixed = prompts.manifest.mixed_in.get("test")
         self._conversations = history.conversations if is_mixed else history.main_conversations
@@ -138,17 +139,15 @@ class ConstantSearch:
         trials = list(islice(try_on_test(self._ranked_baselines(metric)), 1))
         if not trials:  # Where no choice can be made beforehand, the candidate must beat them all.
             trials = list(try_on_test(self._baselines)) or list(try_on_test([_LAST_RESORT]))
-        unchanged = PromptFormatConverter(self.patterns, self.patterns)
-        references = [self.candidate.reference(item.first) for item in test_items if item.answered]
-        after_drift = self._trial_after_drift(metric, references, trials)
+        after_drift = self._trial_after_drift(metric, trials)
         if after_drift:
             trials.append(after_drift)
-        if metric.is_pairwise or references:
+        if metric.is_pairwise or self._test_answers:
             # Without this, a model that ignores the question would pass on any test set that
             # happens to favour its one answer.
             text, count = most_repeated(candidate_answers)
             if count >= DOMINANT_SHARE * len(candidate_answers):
-                dominant = list(self._trials(metric, test_items, unchanged, [Baseline(text)]))
+                dominant = list(self._trials(metric, test_items, self._unchanged, [Baseline(text)]))
                 # Until the judge is asked, all its trials tie, and so the first one is taken.
                 trials = dominant + trials if metric.is_pairwise else trials + dominant
         if metric.compares_calls:  # It comes first, and so wins a tie with any other text.
@@ -159,22 +158,24 @@ class ConstantSearch:
             trials += try_on_test([Baseline(shuffled=shuffled)])
         return max(trials, key=lambda trial: trial.merit, default=None)
 
-    def _trial_after_drift(
-        self, metric: Metric, references: Sequence[str], chosen: Sequence[_Trial]
-    ) -> _Trial | None:
+    @cached_property
+    def _test_answers(self) -> Counter[str]:
+        items = self.evaluator.items
+        return Counter(self.candidate.reference(item.first) for item in items if item.answered)
+
+    def _trial_after_drift(self, metric: Metric, chosen: Sequence[_Trial]) -> _Trial | None:
         """Return the trial of the commonest test answer, if other data is a poor guide to the test.
 
         That is assumed of older records. Otherwise the answer must beat the chosen ones
         significantly, since the best of many answers on the test items is flattered by chance.
         """
-        if not references or metric.is_pairwise:
+        if metric.is_pairwise or not self._test_answers:
             return None
-        ((commonest, count),) = Counter(references).most_common(1)
+        ((commonest, count),) = self._test_answers.most_common(1)
         if not self._is_split_by_time and count < MIN_REPEATS_FOR_DRIFT:
             return None
         items = self.evaluator.items
-        unchanged = PromptFormatConverter(self.patterns, self.patterns)
-        trial = next(self._trials(metric, items, unchanged, [Baseline(commonest)]), None)
+        trial = next(self._trials(metric, items, self._unchanged, [Baseline(commonest)]), None)
         best = max(chosen, key=lambda each: each.merit, default=None)
         if self._is_split_by_time or not trial or not best:
             return trial

@@ -6,6 +6,7 @@ import numpy as np
 
 from trunktune.artifacts import Stored
 from trunktune.config import SuiteRule
+from trunktune.errors import counted
 from trunktune.evaluation.matches import OVERRULE_HINT, ComparisonError, pair_statistics
 from trunktune.evaluation.predictions import Results
 from trunktune.metrics import metric_named
@@ -78,7 +79,7 @@ def check_suite(candidate: Results, opponents: Sequence[Results]) -> SuiteResult
         sentences.insert(0, f"{headline} ({_origins(broken)}).")
         sentences.append("Read the answers in the report, and fix the training data.")
     if trained:
-        count = f"{len(trained):,} {'cases' if len(trained) > 1 else 'case'}"
+        count = counted(len(trained), "case")
         sentences.append(f"{count} ({_origins(trained)}) had a prompt that was trained on.")
     return SuiteResult(
         name=candidate.manifest.name,
@@ -112,8 +113,8 @@ def _headline(
         fault = "missed the floor"
     else:
         fault = "got worse" if rule.floor is None else "missed the floor or got worse"
-    total = len(candidate.rows)
-    return f"{count:,} of {total:,} {candidate.manifest.name} case{'s' * (total != 1)} {fault}"
+    cases = counted(len(candidate.rows), f"{candidate.manifest.name} case")
+    return f"{count:,} of {cases} {fault}"
 
 
 def _shortfall(case: Case, rule: SuiteRule, metric: Metric) -> float:

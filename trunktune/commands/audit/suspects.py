@@ -26,10 +26,8 @@ from trunktune.data.cells import normalise_column
 from trunktune.data.conversation import Row
 from trunktune.data.correction_rows import (
     ANSWER_COLUMN,
-    PROMPT_COLUMN,
     SOURCE_ANSWER_COLUMN,
     CorrectionReader,
-    prompt_cell,
 )
 from trunktune.data.patterns import parse_cells
 from trunktune.data.prompts import Prompts, build_prompts
@@ -144,6 +142,4 @@ def _output_row(finding: Finding, reader: CorrectionReader, with_system: bool) -
     names = {normalise_column(name): name for name in question.record}
     if not reader.is_answer_column(names.get(ANSWER_COLUMN, ANSWER_COLUMN), question.record):
         added[ANSWER_COLUMN] = ""
-    if reader.is_chat(question.record) and PROMPT_COLUMN not in names:
-        added = {PROMPT_COLUMN: prompt_cell(question, with_system)} | added
-    return with_cells(question.record, added)
+    return with_cells(question.record, reader.added_prompt(question, with_system) | added)

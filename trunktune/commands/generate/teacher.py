@@ -177,7 +177,7 @@ class Teacher(Answerer):
 
     def _chat_column(self, question: Question) -> str | None:
         """Return the column with the record's messages, or None if it is not a chat."""
-        if any(message.cells is not None for message in question.conversation.messages):
+        if question.conversation.is_from_table:
             return None
         names = [format.needs[0] for format in FORMATS.values() if isinstance(format, Messages)]
         return self._first_column(names, question.record)

@@ -17,9 +17,7 @@ from trunktune.data.cells import find_column, find_path, get_cell, is_blank
 from trunktune.data.conversation import Row
 from trunktune.data.correction_rows import (
     ANSWER_COLUMN,
-    PROMPT_COLUMN,
     CorrectionReader,
-    prompt_cell,
 )
 from trunktune.data.formats.api_log import is_logged
 from trunktune.data.io.writers import TableShape
@@ -67,11 +65,7 @@ class Selection:
         return self.shape_of(self._row(question, None) for question in self._candidates.questions)
 
     def shape_of(self, rows: Iterable[Row]) -> TableShape:
-        shape = TableShape()
-        for row in rows:
-            shape.add(row)
-        shape.put_last(["prediction", "confidence", *self.answer_columns])
-        return shape
+        return TableShape.of(rows, last=["prediction", "confidence", *self.answer_columns])
 
     def rows(self) -> list[Row]:
         """Return the chosen records. The most useful come first, so a person may stop early."""
@@ -107,16 +101,14 @@ class Selection:
         for question in questions:
             record = question.record
             cells = [get_cell(record, name) for name in names if find_path(name, record)]
-            is_table = any(each.cells is not None for each in question.conversation.messages)
+            is_table = question.conversation.is_from_table
             if not is_table or is_logged(record) or not all(map(is_blank, cells)):
                 return [ANSWER_COLUMN]
         return [find_column(name, questions[0].record) or name for name in names] or [ANSWER_COLUMN]
 
     def _row(self, question: Question, reply: Reply | None) -> Row:
         record = question.record
-        added: Row = {}
-        if self._reader.is_chat(record) and not find_column(PROMPT_COLUMN, record):
-            added[PROMPT_COLUMN] = prompt_cell(question, self._with_system)
+        added = self._reader.added_prompt(question, self._with_system)
         fields = self._model.output_fields(reply) if self._model and reply else {}
         added["prediction"] = fields.get("prediction", "")
         added["confidence"] = fields.get("confidence")

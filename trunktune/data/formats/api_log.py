@@ -16,7 +16,7 @@ from trunktune.data.conversation import Conversation, Message, Role, Row
 from trunktune.data.fields import Fields
 from trunktune.data.formats.data_format import Format, Parents
 from trunktune.data.logs.entry import as_object, as_time
-from trunktune.data.patterns import columns_of, fill_pattern, only_column, parse_cells
+from trunktune.data.patterns import cells_for, columns_of, fill_pattern
 from trunktune.data.tool_calls import read_tool_call, read_tools
 
 _BOOKKEEPING = ("logged_model", "logged_prompt_tokens", "logged_answer_tokens", "user", "record")
@@ -79,7 +79,5 @@ def _in_pattern(text: str, pattern: str | None, role: Role, record: dict[str, An
         return Message(role, text)
     if record and all(find_path(column, record) for column in columns_of(pattern)):
         return fill_pattern(pattern, record, role)
-    column = only_column(pattern)
-    if readings := parse_cells(text, pattern):
-        return fill_pattern(pattern, readings[0], role)
-    return fill_pattern(pattern, {column: text}, role) if column else Message(role, text)
+    cells = cells_for(text, pattern)
+    return fill_pattern(pattern, cells, role) if cells else Message(role, text)

@@ -37,6 +37,15 @@ class TableShape:
     rows: int = 0
     longest_cell: int = 0
 
+    @classmethod
+    def of(cls, rows: Iterable[Row], last: Iterable[str]) -> "TableShape":
+        """Return the shape of these rows, with the `last` columns at the end."""
+        shape = cls()
+        for row in rows:
+            shape.add(row)
+        shape.put_last(last)
+        return shape
+
     def add(self, row: Row) -> None:
         self.rows += 1
         for column, value in row.items():
